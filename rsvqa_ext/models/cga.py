@@ -1,0 +1,27 @@
+"""Cross-modal global attention."""
+
+from torch import Tensor, nn
+
+from rsvqa_ext import ops
+from rsvqa_ext.models.readout import Readout
+
+
+class GlobalAttention(nn.Module):
+    """CGA: the question guides attention over every location (Yuan et al. 2022, eq. 2 and 3)."""
+
+    def __init__(self, channels: int, readout: Readout) -> None:
+        super().__init__()
+        self.query = nn.Linear(channels, channels)
+        self.value = nn.Linear(channels, channels)
+        self.readout = readout
+        self.width = readout.width
+
+    def forward(self, features: Tensor, keys: Tensor, guide: Tensor, index: Tensor) -> Tensor:
+        """`features` and `keys` are (images, locations, channels); `guide` has a row per question."""
+        readout = self.readout
+        values = readout.project(self.value(features))
+        attended = ops.cross_modal_attention(
+            keys, values, guide, self.query.weight, self.query.bias, index=index, pool=readout.pools
+        )
+        residual = readout.collapse(readout.project(features)).index_select(0, index)
+        return attended.flatten(1) + residual  # (questions, width)

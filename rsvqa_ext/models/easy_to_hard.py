@@ -1,0 +1,85 @@
+"""Easy-to-Hard (Yuan et al. 2022), and with fewer parts the baseline of Lobry et al. (2020).
+
+Maps are held as (images, locations, channels), where a 1x1 convolution is an `nn.Linear`.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from rsvqa_ext.models.batch import Batch, Sizes
+from rsvqa_ext.models.cga import GlobalAttention
+from rsvqa_ext.models.cst import SpatialTransformer
+from rsvqa_ext.models.embedding import Embedding
+from rsvqa_ext.models.gru import GruEncoder
+from rsvqa_ext.models.readout import READOUTS
+from rsvqa_ext.models.settings import EasyToHardSettings
+
+
+class PlainVision(nn.Module):
+    """The baseline's visual vector, which does not depend on the question."""
+
+    def __init__(self, settings: EasyToHardSettings, sizes: Sizes) -> None:
+        super().__init__()
+        channels, height, width = sizes.map_shape
+        self.reduce = nn.Linear(channels, settings.channels)
+        self.readout = READOUTS[settings.readout](settings.channels, height * width)
+        self.output = nn.Linear(self.readout.width, settings.fusion)
+
+    def forward(self, batch: Batch, question: Tensor) -> Tensor:
+        features = self.reduce(batch.grid())
+        visual: Tensor = self.output(self.readout.collapse(self.readout.project(features)))
+        return visual.index_select(0, batch.index)
+
+
+class MultiLevelVision(nn.Module):
+    """The visual vector from CGA, CST or both, which share their keys and guide (section III-A)."""
+
+    def __init__(self, settings: EasyToHardSettings, sizes: Sizes) -> None:
+        super().__init__()
+        backbone_channels, height, width = sizes.map_shape
+        channels, readout = settings.channels, READOUTS[settings.readout]
+        self.reduce = nn.Linear(backbone_channels, channels)
+        self.key = nn.Linear(channels, channels)
+        self.guide = nn.Linear(settings.gru, channels)
+        levels: dict[str, GlobalAttention | SpatialTransformer] = {}
+        if settings.cga:
+            levels["cga"] = GlobalAttention(channels, readout(channels, height * width))
+        if settings.cst:
+            levels["cst"] = SpatialTransformer(
+                (channels, height, width), settings.crops, readout(channels, height * width)
+            )
+        self.levels = nn.ModuleDict(levels)
+        self.output = nn.Linear(sum(level.width for level in levels.values()), settings.fusion)
+
+    def forward(self, batch: Batch, question: Tensor) -> Tensor:
+        features = self.reduce(batch.grid())  # (images, locations, channels)
+        keys, guide = self.key(features), self.guide(question)
+        levels = [level(features, keys, guide, batch.index) for level in self.levels.values()]
+        visual: Tensor = self.output(torch.cat(levels, dim=1))
+        return visual
+
+
+class EasyToHard(nn.Module):
+    """Fuses a visual and a question vector by their product, and classifies it (figure 2)."""
+
+    def __init__(self, settings: EasyToHardSettings, sizes: Sizes, embedding: Embedding) -> None:
+        super().__init__()
+        self.encoder = GruEncoder(embedding, settings.gru)
+        self.language = nn.Linear(settings.gru, settings.fusion)
+        vision = MultiLevelVision if settings.cga or settings.cst else PlainVision
+        self.vision = vision(settings, sizes) if settings.image else None
+        self.hidden = nn.Sequential(
+            nn.Dropout(settings.dropout),
+            nn.Linear(settings.fusion, settings.hidden),
+            nn.Tanh(),
+            nn.Dropout(settings.dropout),
+        )
+        self.answer = nn.Linear(settings.hidden, sizes.answers)
+
+    def forward(self, batch: Batch) -> Tensor:
+        question = self.encoder(batch.tokens, batch.lengths)
+        fused = torch.tanh(self.language(question))
+        if self.vision is not None:
+            fused = fused * torch.tanh(self.vision(batch, question))
+        logits: Tensor = self.answer(self.hidden(fused))  # (questions, answers)
+        return logits

@@ -1,0 +1,49 @@
+"""One vector per token: from a trained table, or from a frozen Hugging Face encoder."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+
+def within(lengths: Tensor, positions: int) -> Tensor:
+    """(rows, positions), true where a position is not padding."""
+    return torch.arange(positions, device=lengths.device) < lengths[:, None]
+
+
+class WordEmbedding(nn.Module):
+    """A trained vector for each word of the vocabulary."""
+
+    def __init__(self, words: int, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.table = nn.Embedding(words, width)
+
+    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        vectors: Tensor = self.table(tokens)  # (questions, positions, width)
+        return vectors
+
+
+class PretrainedEmbedding(nn.Module):
+    """The token outputs of a frozen encoder, whose weights are saved with the model's."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        from transformers import AutoConfig, AutoModel
+
+        super().__init__()
+        self.encoder = AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+        self.encoder.requires_grad_(False).eval()
+        self.width: int = self.encoder.config.hidden_size
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.encoder.eval()
+        return self
+
+    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        mask = within(lengths, tokens.shape[1])
+        vectors: Tensor = self.encoder(input_ids=tokens, attention_mask=mask).last_hidden_state
+        return vectors
+
+
+Embedding = WordEmbedding | PretrainedEmbedding
