@@ -1,0 +1,29 @@
+"""How an answer is spelled, and the bins in which RSVQA scores counts and areas."""
+
+import re
+import unicodedata
+from bisect import bisect_left
+from typing import Literal
+
+AnswerBins = Literal["none", "counts", "areas"]
+
+BINS = ("0", "between 0 and 10", "between 10 and 100", "between 100 and 1000", "more than 1000")
+_UPPER_EDGES = (0, 10, 100, 1000)
+
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_SQUARE_METRES = re.compile(r"(?<=[0-9]) ?m2\b")
+_AMOUNTS = {"counts": re.compile(r"([0-9]+)"), "areas": re.compile(r"([0-9]+(?:\.[0-9]+)?) ?m2")}
+
+
+def spell_answer(answer: str, bins: AnswerBins) -> str:
+    """The answer without stray spaces, `3.0` as `3`, and an amount as the name of its bin."""
+    answer = " ".join(unicodedata.normalize("NFC", answer).split())
+    if whole := _WHOLE_NUMBER.fullmatch(answer):
+        answer = whole[1]
+    if bins == "none":
+        return answer
+    plain = unicodedata.normalize("NFKC", answer).casefold()  # m² is m2
+    if amount := _AMOUNTS[bins].fullmatch(plain):
+        return BINS[bisect_left(_UPPER_EDGES, float(amount[1]))]
+    already_binned = _SQUARE_METRES.sub("", plain)
+    return already_binned if already_binned in BINS else answer

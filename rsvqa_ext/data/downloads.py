@@ -1,0 +1,142 @@
+"""Fetching RSVQA from Zenodo, where its authors publish it."""
+
+import os
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from rsvqa_ext.data.readers.rsvqa import SPLITS
+from rsvqa_ext.errors import InputError
+
+ZENODO = "https://zenodo.org/api/records"
+_TIMEOUT = 60  # seconds of silence
+_PARTS = ("images", "questions", "answers")
+
+
+class Record(NamedTuple):
+    number: int
+    lists: list[str]
+    archive: str
+    image_folder: str
+
+
+DOWNLOADS = {
+    "rsvqa-lr": Record(
+        6344334,
+        [f"LR_split_{split}_{part}.json" for split in SPLITS[:3] for part in _PARTS],
+        "Images_LR.zip",
+        "Images_LR",
+    ),
+    "rsvqa-hr": Record(
+        6344367,
+        [f"USGS_split_{split}_{part}.json" for split in SPLITS for part in _PARTS],
+        "Images.tar",
+        "Data",
+    ),
+}
+
+
+class _File(msgspec.Struct):
+    key: str
+    size: int
+    checksum: str  # "md5:..."
+
+
+class _Listing(msgspec.Struct):
+    files: list[_File]
+
+
+def download(
+    name: str, to: str | os.PathLike[str], progress: bool = True, *, server: str = ZENODO
+) -> Path:
+    """Fills the folder `to` with a data set. Files that are already there are checked and kept."""
+    if name.lower() not in DOWNLOADS:
+        raise InputError(f"cannot download {name!r}; choose from {', '.join(DOWNLOADS)}")
+    record, folder = DOWNLOADS[name.lower()], Path(to)
+    url = f"{server}/{record.number}"
+    unpacked = (folder / record.image_folder).is_dir()
+    try:
+        files = _list_files(url, record.lists if unpacked else [*record.lists, record.archive])
+        folder.mkdir(parents=True, exist_ok=True)
+        _check_room(folder, files, record.archive)
+        own_archive = (folder / record.archive).exists()
+        for file in files:
+            _fetch(f"{url}/files/{quote(file.key)}/content", file, folder, progress)
+        if not unpacked:
+            _unpack(folder / record.archive, folder / record.image_folder)
+            if not own_archive:
+                (folder / record.archive).unlink()
+    except OSError as error:  # which the errors of requests are too
+        raise InputError(
+            f"downloading {name} to {folder} failed: {error}; run the command again to go on"
+        ) from error
+    return folder
+
+
+def _list_files(url: str, names: list[str]) -> list[_File]:
+    import requests  # With pooch, it takes a fifth of a second to import.
+
+    response = requests.get(url, timeout=_TIMEOUT)
+    response.raise_for_status()
+    try:
+        files = {f.key: f for f in msgspec.json.decode(response.content, type=_Listing).files}
+        return [files[name] for name in names]
+    except (msgspec.DecodeError, KeyError) as error:
+        raise InputError(f"{url} does not list the data set's files ({error})") from error
+
+
+def _check_room(folder: Path, files: list[_File], archive: str) -> None:
+    fetched = sum(file.size for file in files if not (folder / file.key).exists())
+    needed = fetched + sum(file.size for file in files if file.key == archive)
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{folder} has {free / 1e9:.1f} GB free, and downloading and unpacking need "
+            f"{needed / 1e9:.1f} GB; choose another folder with --to"
+        )
+
+
+def _fetch(url: str, file: _File, folder: Path, progress: bool) -> None:
+    import pooch
+
+    path = folder / file.key
+    algorithm, _, checksum = file.checksum.partition(":")
+    if path.exists():
+        if pooch.file_hash(str(path), algorithm) != checksum:
+            raise InputError(f"{path} differs from the published file; move it away and try again")
+        return
+    pooch.get_logger().setLevel("WARNING")
+    downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=1 << 20, timeout=_TIMEOUT)
+    try:
+        pooch.retrieve(url, file.checksum, file.key, folder, downloader=downloader)
+    except ValueError as error:
+        raise InputError(f"{file.key} arrived with a wrong checksum; try again") from error
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Copies out the images alone, by their bare names, so nothing can land outside `folder`."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        images = Path(scratch, folder.name)
+        images.mkdir()
+        try:
+            if archive.suffix == ".zip":
+                with zipfile.ZipFile(archive) as zipped:
+                    for name in filter(_is_image, zipped.namelist()):
+                        (images / PurePosixPath(name).name).write_bytes(zipped.read(name))
+            else:
+                with tarfile.open(archive) as tar:
+                    for member in (m for m in tar if m.isfile() and _is_image(m.name)):
+                        tar.makefile(member, str(images / PurePosixPath(member.name).name))
+        except (zipfile.BadZipFile, tarfile.TarError) as error:
+            raise InputError(f"{archive} cannot be unpacked: {error}") from error
+        images.rename(folder)
+
+
+def _is_image(name: str) -> bool:
+    path = PurePosixPath(name)
+    return path.suffix == ".tif" and path.stem.isdigit()

@@ -1,0 +1,74 @@
+"""What a set of images looks like, to tell when new ones are unlike the training images."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from rsvqa_ext.data.pixels import Picture, Pixels, read_picture
+from rsvqa_ext.errors import InputError
+
+_SAMPLE = 64
+_FAR = 2.0  # the factor beyond the training images' extremes that is worth a note
+_MOSTLY_CLIPPED = 0.5
+_ALL_CLIPPED = 0.95
+
+
+class Spread(msgspec.Struct, frozen=True):
+    least: float
+    median: float
+    most: float
+
+
+class ImageSummary(msgspec.Struct, frozen=True):
+    resolution: Spread | None = None  # metres of ground per pixel
+    brightness: Spread | None = None  # each picture's mean level where it has data, 0 to 255
+    clipped: float = 0.0
+
+    def differences(self, other: "ImageSummary") -> list[str]:
+        """A sentence for each way in which `other` lies far outside these, the training images."""
+        measures = [
+            ("ground resolution", self.resolution, other.resolution, "m per pixel", ""),
+            ("brightness", self.brightness, other.brightness, "of 255", "; check bands and range"),
+        ]
+        notes = [
+            f"the {name} is {new.median:.3g} {unit}, far outside the training images' "
+            f"({old.least:.3g} to {old.most:.3g}), so answers may be unreliable{advice}"
+            for name, old, new, unit, advice in measures
+            if old and new and not old.least / _FAR <= new.median <= old.most * _FAR
+        ]
+        if other.clipped > _MOSTLY_CLIPPED:
+            notes.append(f"range turns {other.clipped:.0%} of the values black or white; check it")
+        return notes
+
+
+def sample_pictures(paths: Sequence[Path], pixels: Pixels) -> Iterator[Picture]:
+    """Up to 64 of the images, evenly spaced."""
+    positions = np.linspace(0, len(paths) - 1, min(len(paths), _SAMPLE)).round().astype(int)
+    return (read_picture(paths[position], pixels) for position in positions)
+
+
+def summarise_pictures(pictures: Iterable[Picture]) -> ImageSummary:
+    """Refuses a range that flattens the whole set; one cloudy tile among many is fine."""
+    names, resolutions, levels, clipped = [], [], [], []
+    for picture in pictures:
+        names.append(picture.name)
+        resolutions += [picture.resolution] if picture.resolution else []
+        if picture.nodata < 1:
+            levels.append(float(picture.rgb.mean()) / (1 - picture.nodata))
+            clipped.append(picture.clipped)
+    if not names:
+        return ImageSummary()
+    subject = names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+    share = float(np.mean(clipped)) if clipped else 0.0
+    if share > _ALL_CLIPPED:
+        raise InputError(
+            f"{subject}: range turns {share:.0%} of the values black or white; "
+            "set range (--range) to the values that this imagery holds"
+        )
+    return ImageSummary(_spread(resolutions), _spread(levels or [0.0]), share)
+
+
+def _spread(values: list[float]) -> Spread | None:
+    return Spread(min(values), float(np.median(values)), max(values)) if values else None
