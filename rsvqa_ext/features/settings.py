@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-MAX_SIZE = 4096
+MAX_SIZE = 2048
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -15,8 +15,10 @@ class FeatureSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
     # The side that pictures are resized to; "native" keeps the first training image's.
     size: Annotated[int, msgspec.Meta(ge=16, le=MAX_SIZE)] | Literal["native"] = 256
     grid: Annotated[int, msgspec.Meta(ge=1)] | None = None  # the side that maps are pooled to
-    mean: tuple[float, ...] | None = None  # per band, of values from 0 to 1; else the backbone's
-    std: tuple[Positive, ...] | None = None
+    mean: tuple[float, float, float] | None = (
+        None  # RGB, of values from 0 to 1; else the backbone's
+    )
+    std: tuple[Positive, Positive, Positive] | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     regions: Literal["none", "pyramid", "detector", "files"] = "none"
     pyramid: tuple[Annotated[int, msgspec.Meta(ge=1)], ...] = (1, 2, 3)  # boxes a side, by level
@@ -28,8 +30,14 @@ class FeatureSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
     def __post_init__(self) -> None:
         if (self.regions == "files") != (self.region_files is not None):
             raise ValueError("regions = 'files' and region_files go together: set both or neither")
-        boxes = sum(side * side for side in self.pyramid)
-        if self.regions == "pyramid" and not 0 < boxes <= self.max_regions:
+        if self.regions == "pyramid" and not 0 < self.region_slots <= self.max_regions:
             raise ValueError(
-                f"pyramid has {boxes} boxes: give 1 to max_regions ({self.max_regions})"
+                f"pyramid has {self.region_slots} boxes: give 1 to max_regions ({self.max_regions})"
             )
+
+    @property
+    def region_slots(self) -> int:
+        """The number of regions that every image is padded to."""
+        if self.regions == "pyramid":
+            return sum(side * side for side in self.pyramid)
+        return 0 if self.regions == "none" else self.max_regions
