@@ -7,6 +7,7 @@ from torch import nn
 from rsvqa_ext.models.batch import Batch, Sizes
 from rsvqa_ext.models.easy_to_hard import EasyToHard
 from rsvqa_ext.models.embedding import PretrainedEmbedding, WordEmbedding
+from rsvqa_ext.models.explanation import Explanation
 from rsvqa_ext.models.jgrcan import Jgrcan
 from rsvqa_ext.models.settings import (
     EasyToHardSettings,
@@ -16,10 +17,6 @@ from rsvqa_ext.models.settings import (
 )
 
 ModelFactory = Callable[[Sizes], nn.Module]
-
-# In both models, the parameters with one row per word, and those with one row per answer.
-WORD_PARAMETERS = ("encoder.embedding.table.weight",)
-ANSWER_PARAMETERS = ("answer.weight", "answer.bias")
 
 
 def build_model(settings: ModelSettings, sizes: Sizes) -> nn.Module:
@@ -35,11 +32,10 @@ def build_model(settings: ModelSettings, sizes: Sizes) -> nn.Module:
 
 
 __all__ = [
-    "ANSWER_PARAMETERS",
-    "WORD_PARAMETERS",
     "Batch",
     "EasyToHard",
     "EasyToHardSettings",
+    "Explanation",
     "Jgrcan",
     "JgrcanSettings",
     "ModelFactory",

@@ -17,7 +17,7 @@ class GlobalAttention(nn.Module):
         self.width = readout.width
 
     def forward(self, features: Tensor, keys: Tensor, guide: Tensor, index: Tensor) -> Tensor:
-        """`features` and `keys` are (images, locations, channels); `guide` has a row per question."""
+        """`features`, `keys`: (images, locations, channels). `guide`: (questions, channels)."""
         readout = self.readout
         values = readout.project(self.value(features))
         attended = ops.cross_modal_attention(
@@ -25,3 +25,7 @@ class GlobalAttention(nn.Module):
         )
         residual = readout.collapse(readout.project(features)).index_select(0, index)
         return attended.flatten(1) + residual  # (questions, width)
+
+    def weights(self, keys: Tensor, guide: Tensor, index: Tensor) -> Tensor:
+        """The attention that each location receives on average: (questions, locations)."""
+        return ops.mean_attention(keys, guide, self.query.weight, self.query.bias, index=index)

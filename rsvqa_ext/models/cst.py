@@ -32,8 +32,14 @@ class SpatialTransformer(nn.Module):
         scale, shift = located.split(2, dim=2)
         return torch.cat([torch.diag_embed(scale), shift[..., None]], dim=3)
 
+    def boxes(self, keys: Tensor, guide: Tensor, index: Tensor) -> Tensor:
+        """Each crop as left, top, right, bottom, (questions, crops, 4); the map spans 0 to 1."""
+        theta = self.locate(keys, guide, index)
+        centre, reach = (theta[..., 2] + 1) / 2, theta.diagonal(dim1=2, dim2=3).abs() / 2
+        return torch.cat([centre - reach, centre + reach], dim=2)
+
     def forward(self, features: Tensor, keys: Tensor, guide: Tensor, index: Tensor) -> Tensor:
-        """`features` and `keys` are (images, locations, channels); `guide` has a row per question."""
+        """`features`, `keys`: (images, locations, channels). `guide`: (questions, channels)."""
         theta = self.locate(keys, guide, index)
         maps = self.readout.project(features).unflatten(1, self.map_size).permute(0, 3, 1, 2)
         crop_index = index[:, None].expand(theta.shape[:2]).flatten()

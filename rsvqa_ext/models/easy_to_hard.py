@@ -10,6 +10,7 @@ from rsvqa_ext.models.batch import Batch, Sizes
 from rsvqa_ext.models.cga import GlobalAttention
 from rsvqa_ext.models.cst import SpatialTransformer
 from rsvqa_ext.models.embedding import Embedding
+from rsvqa_ext.models.explanation import Explanation
 from rsvqa_ext.models.gru import GruEncoder
 from rsvqa_ext.models.readout import READOUTS
 from rsvqa_ext.models.settings import EasyToHardSettings
@@ -41,22 +42,32 @@ class MultiLevelVision(nn.Module):
         self.reduce = nn.Linear(backbone_channels, channels)
         self.key = nn.Linear(channels, channels)
         self.guide = nn.Linear(settings.gru, channels)
-        levels: dict[str, GlobalAttention | SpatialTransformer] = {}
+        self.cga: GlobalAttention | None = None
+        self.cst: SpatialTransformer | None = None
         if settings.cga:
-            levels["cga"] = GlobalAttention(channels, readout(channels, height * width))
+            self.cga = GlobalAttention(channels, readout(channels, height * width))
         if settings.cst:
-            levels["cst"] = SpatialTransformer(
+            self.cst = SpatialTransformer(
                 (channels, height, width), settings.crops, readout(channels, height * width)
             )
-        self.levels = nn.ModuleDict(levels)
-        self.output = nn.Linear(sum(level.width for level in levels.values()), settings.fusion)
+        self.output = nn.Linear(sum(level.width for level in self._levels()), settings.fusion)
 
     def forward(self, batch: Batch, question: Tensor) -> Tensor:
         features = self.reduce(batch.grid())  # (images, locations, channels)
         keys, guide = self.key(features), self.guide(question)
-        levels = [level(features, keys, guide, batch.index) for level in self.levels.values()]
+        levels = [level(features, keys, guide, batch.index) for level in self._levels()]
         visual: Tensor = self.output(torch.cat(levels, dim=1))
         return visual
+
+    def explain(self, batch: Batch, question: Tensor) -> Explanation:
+        guided = self.key(self.reduce(batch.grid())), self.guide(question), batch.index
+        return Explanation(
+            grid=self.cga.weights(*guided).unflatten(1, batch.maps.shape[2:]) if self.cga else None,
+            crops=self.cst.boxes(*guided) if self.cst else None,
+        )
+
+    def _levels(self) -> list[GlobalAttention | SpatialTransformer]:
+        return [level for level in (self.cga, self.cst) if level is not None]
 
 
 class EasyToHard(nn.Module):
@@ -83,3 +94,10 @@ class EasyToHard(nn.Module):
             fused = fused * torch.tanh(self.vision(batch, question))
         logits: Tensor = self.answer(self.hidden(fused))  # (questions, answers)
         return logits
+
+    @torch.no_grad()
+    def explain(self, batch: Batch) -> Explanation:
+        """CGA's attention and CST's crops."""
+        if not isinstance(self.vision, MultiLevelVision):
+            return Explanation()
+        return self.vision.explain(batch, self.encoder(batch.tokens, batch.lengths))

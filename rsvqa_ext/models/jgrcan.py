@@ -1,5 +1,7 @@
 """JGRCAN: co-attention between a question and joint grid and region features."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -7,8 +9,14 @@ from rsvqa_ext.errors import InputError
 from rsvqa_ext.models.batch import Batch, Sizes
 from rsvqa_ext.models.co_attention import DecoderLayer, EncoderLayer, two_layers
 from rsvqa_ext.models.embedding import Embedding, within
+from rsvqa_ext.models.explanation import Explanation
 from rsvqa_ext.models.lstm import BiLstmEncoder
 from rsvqa_ext.models.settings import JgrcanSettings
+
+
+class Pooled(NamedTuple):
+    vector: Tensor  # (rows, width)
+    weights: Tensor  # (rows, positions), zero on padding
 
 
 class AttentionPool(nn.Module):
@@ -18,17 +26,16 @@ class AttentionPool(nn.Module):
         super().__init__()
         self.score = two_layers(settings.width, settings.width, 1, settings.dropout)
 
-    def weights(self, sequence: Tensor, lengths: Tensor | None) -> Tensor:
-        """(rows, positions), zero on padding."""
+    def forward(self, sequence: Tensor, lengths: Tensor | None) -> Pooled:
         scores: Tensor = self.score(sequence).squeeze(2)
+        scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
         if lengths is None:
-            return scores.softmax(1)
-        present = within(lengths, scores.shape[1])
-        # Minus infinity would make the softmax of an empty row NaN.
-        return scores.where(present, torch.finfo(scores.dtype).min).softmax(1) * present
-
-    def forward(self, sequence: Tensor, lengths: Tensor | None) -> Tensor:
-        return (self.weights(sequence, lengths)[..., None] * sequence).sum(1)
+            weights = scores.softmax(1)
+        else:
+            present = within(lengths, scores.shape[1])
+            # Minus infinity would make the softmax of an empty row NaN.
+            weights = scores.where(present, torch.finfo(scores.dtype).min).softmax(1) * present
+        return Pooled((weights[..., None].to(sequence.dtype) * sequence).sum(1), weights)
 
 
 class Decoder(nn.Module):
@@ -42,7 +49,7 @@ class Decoder(nn.Module):
 
     def forward(
         self, features: Tensor, lengths: Tensor | None, words: Tensor, batch: Batch
-    ) -> Tensor:
+    ) -> Pooled:
         if lengths is not None:  # NaN in the padding would reach the weights' gradients
             features = features.where(within(lengths, features.shape[1])[..., None], 0)
         first, *rest = self.layers
@@ -52,7 +59,7 @@ class Decoder(nn.Module):
             lengths = lengths.index_select(0, batch.index)
         for layer in rest:
             visual = layer(visual, lengths, words, batch.lengths)
-        pooled: Tensor = self.pool(visual, lengths)  # (questions, width)
+        pooled: Pooled = self.pool(visual, lengths)
         return pooled
 
 
@@ -73,16 +80,28 @@ class Jgrcan(nn.Module):
         self.answer = nn.Linear(settings.fusion, sizes.answers)
 
     def forward(self, batch: Batch) -> Tensor:
+        joint = torch.cat([pooled.vector for pooled in self._attend(batch).values()], dim=1)
+        logits: Tensor = self.answer(self.fusion(joint))
+        return logits  # the loss applies the sigmoid
+
+    @torch.no_grad()
+    def explain(self, batch: Batch) -> Explanation:
+        """The pooling weights of the words, the grid's cells and the regions."""
+        weights = {name: pooled.weights for name, pooled in self._attend(batch).items()}
+        if self.grid is not None:
+            weights["grid"] = weights["grid"].unflatten(1, batch.maps.shape[2:])
+        return Explanation(**weights)
+
+    def _attend(self, batch: Batch) -> dict[str, Pooled]:
         words = self.encoder(batch.tokens, batch.lengths)
         for layer in self.layers:
             words = layer(words, batch.lengths)
-        pooled = [self.pool(words, batch.lengths)]
+        pooled = {"words": self.pool(words, batch.lengths)}
         if self.grid is not None:
-            pooled.append(self.grid(batch.grid(), None, words, batch))
+            pooled["grid"] = self.grid(batch.grid(), None, words, batch)
         if self.regions is not None:
-            pooled.append(self.regions(batch.regions, batch.region_lengths, words, batch))
-        logits: Tensor = self.answer(self.fusion(torch.cat(pooled, dim=1)))
-        return logits  # the loss applies the sigmoid
+            pooled["regions"] = self.regions(batch.regions, batch.region_lengths, words, batch)
+        return pooled
 
 
 def _region_width(sizes: Sizes) -> int:

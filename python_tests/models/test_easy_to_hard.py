@@ -1,0 +1,99 @@
+"""Against the paper's equations, one question at a time, with nothing shared or folded."""
+
+import math
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from python_tests.models import cases
+from rsvqa_ext.models import ModelSettings, Sizes, build_model
+
+
+def conv(layer, x):
+    return F.conv2d(x, layer.weight[..., None, None], layer.bias)
+
+
+def encode(encoder, tokens):
+    gru, state = encoder.gru, torch.zeros(encoder.gru.hidden_size, dtype=torch.float64)
+    for word in encoder.embedding.table.weight[tokens]:
+        x_reset, x_update, x_new = (gru.weight_ih_l0 @ word + gru.bias_ih_l0).chunk(3)
+        h_reset, h_update, h_new = (gru.weight_hh_l0 @ state + gru.bias_hh_l0).chunk(3)
+        reset, update = (x_reset + h_reset).sigmoid(), (x_update + h_update).sigmoid()
+        state = (1 - update) * (x_new + reset * h_new).tanh() + update * state
+    return state
+
+
+def read_out(settings, owner, x):
+    if settings.readout == "mean":
+        return x.mean((1, 2))
+    return conv(owner.readout.narrow, x).permute(1, 2, 0).flatten()
+
+
+def equation_7(features, scale_x, scale_y, shift_x, shift_y):
+    _, height, width = features.shape
+
+    def tent(size, scale, shift):
+        pixels = torch.arange(size, dtype=torch.float64)
+        source = ((scale * ((2 * pixels + 1) / size - 1) + shift + 1) * size - 1) / 2
+        return (1 - (source[:, None] - pixels).abs()).clamp(min=0)
+
+    rows, columns = tent(height, scale_y, shift_y), tent(width, scale_x, shift_x)
+    return torch.einsum("cuv,yu,xv->cyx", features, rows, columns)
+
+
+def visual_vector(settings, vision, image, question):
+    f_x = conv(vision.reduce, image)
+    if not (settings.cga or settings.cst):
+        return vision.output(read_out(settings, vision, f_x))
+    f_attn, v_attn = conv(vision.key, f_x), vision.guide(question)
+    mixed = f_attn / f_attn.norm(dim=0) + (v_attn / v_attn.norm())[:, None, None]
+    parts = []
+    if settings.cga:
+        cga = vision.cga
+        query = conv(cga.query, mixed.relu())  # equation 2
+        scores = query.flatten(1).T @ f_attn.flatten(1) / math.sqrt(len(f_attn))
+        attended = scores.softmax(1) @ conv(cga.value, f_x).flatten(1).T  # equation 3
+        parts.append(read_out(settings, cga, attended.T.reshape(f_x.shape) + f_x))
+    if settings.cst:
+        cst = vision.cst
+        for k, group in enumerate(mixed.chunk(settings.crops)):  # equation 5
+            flat = group.relu().permute(1, 2, 0).flatten()
+            theta = cst.weight[k].flatten(1) @ flat + cst.bias[k]  # equation 6
+            parts.append(read_out(settings, cst, equation_7(f_x, *theta)))
+    return vision.output(torch.cat(parts))
+
+
+def transcription(settings, model, batch, n):
+    question = encode(model.encoder, batch.tokens[n, : batch.lengths[n]])
+    fused = model.language(question).tanh()
+    if settings.image:
+        image = batch.maps[batch.index[n]]
+        fused = fused * visual_vector(settings, model.vision, image, question).tanh()
+    return model.answer(model.hidden[1](fused).tanh())
+
+
+@pytest.mark.parametrize("name", cases.EASY_TO_HARD)
+def test_values_and_gradients_match_the_equations(name):
+    settings = cases.EASY_TO_HARD[name]
+    cases.assert_same_function(
+        cases.stirred_model(settings),
+        partial(transcription, settings.easy2hard),
+        cases.random_batch(),
+    )
+
+
+def test_crops_start_apart_and_inside_the_map():
+    sizes = Sizes(map_shape=(16, 8, 8), words=5, answers=3)
+    cst = build_model(ModelSettings(), sizes).vision.cst
+    theta = cst.locate(torch.randn(1, 64, 256), torch.randn(1, 256), torch.tensor([0]))[0]
+    assert (theta[0] - theta[1]).abs().max() > 0.3
+    assert (theta.abs().sum(2) < 1).all()
+
+
+@pytest.mark.parametrize(("side", "channels"), [(8, 32), (16, 8), (50, 1)])
+def test_flatten_readout_is_as_wide_as_the_baselines(side, channels):
+    sizes = Sizes(map_shape=(4, side, side), words=5, answers=3)
+    model = build_model(cases.EASY_TO_HARD["baseline-flatten"], sizes)
+    assert model.vision.output.in_features == channels * side * side
