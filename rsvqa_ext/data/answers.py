@@ -5,12 +5,17 @@ import unicodedata
 from bisect import bisect_left
 from typing import Literal
 
+from rsvqa_ext.errors import InputError
+
 AnswerBins = Literal["none", "counts", "areas"]
 
 BINS = ("0", "between 0 and 10", "between 10 and 100", "between 100 and 1000", "more than 1000")
 _UPPER_EDGES = (0, 10, 100, 1000)
 
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+# Three zeros after the mark could be thousands.
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,](?:00?|0000+)")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?:[, '][0-9]{3})+")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[0-9]+\.[0-9]{3}")
 _SQUARE_METRES = re.compile(r"(?<=[0-9]) ?m2\b")
 _AMOUNTS = {"counts": re.compile(r"([0-9]+)"), "areas": re.compile(r"([0-9]+(?:\.[0-9]+)?) ?m2")}
 
@@ -23,6 +28,10 @@ def spell_answer(answer: str, bins: AnswerBins) -> str:
     if bins == "none":
         return answer
     plain = unicodedata.normalize("NFKC", answer).casefold()  # m² is m2
+    if bins == "counts" and _THOUSANDS_OR_DECIMALS.fullmatch(plain):
+        raise InputError(f"the count {answer!r} could be thousands or decimals; write digits only")
+    if grouped := _THOUSANDS.match(plain):
+        plain = re.sub(r"\D", "", grouped[0]) + plain[grouped.end() :]
     if amount := _AMOUNTS[bins].fullmatch(plain):
         return BINS[bisect_left(_UPPER_EDGES, float(amount[1]))]
     already_binned = _SQUARE_METRES.sub("", plain)

@@ -33,7 +33,7 @@ class Dataset:
     splits: tuple[str, ...]
     read: Callable[[str, bool], Questions]  # (split, whether answers are needed)
     notes: tuple[str, ...] = ()  # for the user: what was left out, or chosen for them
-    drawn: bool = False  # the data names no splits, so they were drawn
+    drawn: bool = False  # a table that names no splits, so its images were dealt out
     sheet: Sheet | None = None  # the cells of a table, to write predictions beside
     reads_all: bool = False  # `read` takes "all" too, and keeps the input's order
     _loaded: dict[tuple[str, bool], Questions] = field(default_factory=dict, repr=False)

@@ -52,15 +52,13 @@ class _Listing(msgspec.Struct):
     files: list[_File]
 
 
-def download(
-    name: str, to: str | os.PathLike[str], progress: bool = True, *, server: str = ZENODO
-) -> Path:
+def download(name: str, to: str | os.PathLike[str], progress: bool = True) -> Path:
     """Fills the folder `to` with a data set. Files that are already there are checked and kept."""
     if name.lower() not in DOWNLOADS:
         raise InputError(f"cannot download {name!r}; choose from {', '.join(DOWNLOADS)}")
-    record, folder = DOWNLOADS[name.lower()], Path(to)
-    url = f"{server}/{record.number}"
-    unpacked = (folder / record.image_folder).is_dir()
+    record, folder = DOWNLOADS[name.lower()], Path(to).expanduser()
+    url = f"{os.environ.get('RSVQA_MIRROR', ZENODO).rstrip('/')}/{record.number}"
+    unpacked = any((folder / record.image_folder).glob("*.tif"))
     try:
         files = _list_files(url, record.lists if unpacked else [*record.lists, record.archive])
         folder.mkdir(parents=True, exist_ok=True)
@@ -134,6 +132,8 @@ def _unpack(archive: Path, folder: Path) -> None:
                         tar.makefile(member, str(images / PurePosixPath(member.name).name))
         except (zipfile.BadZipFile, tarfile.TarError) as error:
             raise InputError(f"{archive} cannot be unpacked: {error}") from error
+        if not any(images.iterdir()):
+            raise InputError(f"{archive} holds no images; move it away and try again")
         images.rename(folder)
 
 

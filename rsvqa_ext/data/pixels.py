@@ -31,6 +31,7 @@ _BAND_NAMES = [
     re.compile(rf"^{colour}$|(?<![a-z0-9]){sentinel}(?![a-z0-9])", re.IGNORECASE)
     for colour, sentinel in (("red", "B04"), ("green", "B03"), ("blue", "B02"))
 ]
+_NUMBERED_BAND = re.compile(r"(?<![a-z0-9])B[0-9]{1,2}A?(?![a-z0-9])", re.IGNORECASE)
 _SOURCE_NAME = re.compile(r"([^/\\>]*)</SourceFilename>")
 
 
@@ -70,7 +71,10 @@ def read_window(
     raster: DatasetReader, pixels: Pixels, window: Window, shape: tuple[int, int] | None = None
 ) -> Picture:
     """A window inside an open image, at (height, width) `shape` or at its own up to `MAX_SIDE`."""
-    height, width = round(window.height), round(window.width)
+    (top, bottom), (left, right) = np.round(window.toranges(), 6)
+    if not (0 <= top < bottom <= raster.height and 0 <= left < right <= raster.width):
+        raise InputError(f"{window} does not lie inside {raster.name}; cut it at the edge")
+    height, width = max(1, round(window.height)), max(1, round(window.width))
     check_size(raster.name, width, height)
     reduction = max(1.0, max(height, width) / MAX_SIDE)
     shape = shape or (math.ceil(height / reduction), math.ceil(width / reduction))
@@ -88,7 +92,7 @@ def read_window(
     else:
         limits = _value_range(raster, pixels, values, valid)
         rgb, clipped = _stretch(values, valid, *limits)
-    nodata = 1 - np.count_nonzero(valid) / valid.size
+    nodata = 1 - int(np.count_nonzero(valid)) / valid.size
     planes = np.broadcast_to(rgb * valid if nodata else rgb, (3, *shape))
     return Picture(np.stack(planes, -1), ground_resolution(raster), nodata, clipped, raster.name)
 
@@ -101,6 +105,11 @@ def _declared_bands(raster: DatasetReader) -> tuple[int, ...]:
         named = [[i for i, name in enumerate(names, 1) if p.search(name)] for p in _BAND_NAMES]
         if all(len(found) == 1 for found in named):
             return tuple(found[0] for found in named)
+        if all(map(_NUMBERED_BAND.search, names)):  # B3 is green on Landsat 8, and red on 7.
+            raise InputError(
+                f"{raster.name} has the bands {', '.join(names)}; set bands (--bands) to the "
+                "positions of red, green and blue among them, counting from 1"
+            )
     if all(colour in meanings for colour in _COLOURS):
         return tuple(meanings.index(colour) + 1 for colour in _COLOURS)
     bands = tuple(i for i, meaning in enumerate(meanings, 1) if meaning != ColorInterp.alpha)

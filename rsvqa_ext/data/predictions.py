@@ -50,13 +50,13 @@ def write_predictions(
     if suffix == ".xlsx" and len(questions) > _WORKBOOK_ROWS:
         raise InputError(f"{out}: a workbook cannot hold {len(questions):,} rows; write .csv")
     if suffix == ".json" and dataset.name == "vqa-v2":
-        pairs = zip(questions.ids.tolist(), predictions, strict=True)
-        rows: _Rows = iter([("question_id", "answer"), *pairs])
+        # Keyed by id, since the questions of test-dev are also in test.
+        results = dict(zip(questions.ids.tolist(), predictions, strict=True))
+        rows: _Rows = iter([("question_id", "answer"), *results.items()])
     else:
         rows = _with_predictions(_input_rows(dataset, questions), predictions, confidence)
-    semicolons = dataset.sheet is not None and dataset.sheet.delimiter == ";"
     writers: dict[str, Callable[[Path, _Rows], None]] = {
-        ".csv": lambda path, rows: _write_delimited(path, rows, ";" if semicolons else ","),
+        ".csv": lambda path, rows: _write_delimited(path, rows, ","),
         ".tsv": lambda path, rows: _write_delimited(path, rows, "\t"),
         ".xlsx": _write_workbook,
         ".jsonl": _write_json_lines,
@@ -66,7 +66,7 @@ def write_predictions(
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
             writers[suffix](Path(scratch, out.name), rows)
-            os.replace(Path(scratch, out.name), out)
+            Path(scratch, out.name).replace(out)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error
 

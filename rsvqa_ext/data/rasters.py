@@ -2,6 +2,7 @@
 
 import math
 import os
+import stat
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -46,8 +47,7 @@ def open_image(
 ) -> Iterator[DatasetReader]:
     """A local file of any size whose content is in one of `formats` (GDAL's driver names)."""
     path = Path(path)
-    if not os.path.isfile(path):
-        raise InputError(f"image {path} not found")
+    require_file(path)
     if "VRT" in formats:
         vrt_sources(path)
     with rasterio.Env(**_GDAL_OPTIONS):
@@ -60,6 +60,8 @@ def open_image(
                 f"{path} is damaged or is not an image; use GeoTIFF, JPEG 2000, PNG or JPEG"
             ) from error
         with raster:
+            if raster.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
+                raise InputError(f"{path} takes its overviews from another file; save it again")
             yield raster
 
 
@@ -90,6 +92,18 @@ def open_array(image: Image.Image | NDArray[Any]) -> Iterator[DatasetReader]:
         yield raster
 
 
+def require_file(path: Path) -> os.stat_result:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, ValueError):
+        raise InputError(f"image {path} not found") from None
+    except OSError as error:
+        raise InputError(f"image {path} cannot be read: {error.strerror}") from error
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"image {path} is not a file")
+    return status
+
+
 def check_size(name: str, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise InputError(
@@ -115,12 +129,16 @@ def ground_resolution(raster: DatasetReader) -> float | None:
     return resolution if 0 < resolution < math.inf else None
 
 
+def is_vrt(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"<VRTDataset" in file.read(1024)
+
+
 def vrt_sources(path: Path, parents: tuple[Path, ...] = ()) -> list[Path]:
     """Every file that a VRT draws on, through other VRTs too; none for any other format."""
     try:
-        with path.open("rb") as file:
-            if b"<VRTDataset" not in file.read(1024):
-                return []
+        if not is_vrt(path):
+            return []
         elements = list(ElementTree.parse(path).iter())
     except (OSError, ElementTree.ParseError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
@@ -129,7 +147,7 @@ def vrt_sources(path: Path, parents: tuple[Path, ...] = ()) -> list[Path]:
     named = (e for e in elements if e.tag.lower() in ("sourcefilename", "sourcedataset"))
     sources: list[Path] = []
     for source in dict.fromkeys(_source_path(path, element) for element in named):
-        if not os.path.isfile(source):
+        if not source.is_file():
             raise InputError(f"{path}: its source {source} is not a local file; put it there")
         sources += [source, *vrt_sources(source, (*parents, path.resolve()))]
     return sources
@@ -138,7 +156,7 @@ def vrt_sources(path: Path, parents: tuple[Path, ...] = ()) -> list[Path]:
 def _source_path(vrt: Path, element: ElementTree.Element) -> Path:
     relative = any(key.lower() == "relativetovrt" and on != "0" for key, on in element.items())
     name = (element.text or "").strip()
-    return vrt.resolve().parent / name if relative else Path(name)
+    return vrt.resolve().parent / name if relative else Path(name).absolute()
 
 
 def _from_pil(image: Image.Image) -> NDArray[Any]:

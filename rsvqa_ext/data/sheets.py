@@ -33,7 +33,6 @@ class Sheet:
     header: list[str]
     rows: list[Sequence[Any]]  # each as long as the header
     numbers: list[int]  # where a spreadsheet or an editor shows each row
-    delimiter: str = ","
 
     def column(self, name: str) -> list[Any] | None:
         found = [i for i, title in enumerate(self.header) if column_name(title) == name]
@@ -93,7 +92,7 @@ def _under_header(path: Path, rows: _Rows, delimiter: str = ",") -> Sheet | None
     titles = next((row for row in top if _NEEDED.issubset(map(column_name, row))), None)
     if titles is None:
         return None
-    sheet = Sheet(path, [cell_text(title) for title in titles], [], [], delimiter)
+    sheet = Sheet(path, [cell_text(title) for title in titles], [], [])
     names, width = [column_name(title) for title in titles], len(titles)
     image = names.index("image")
     for number, row in rows:
@@ -109,7 +108,7 @@ def _under_header(path: Path, rows: _Rows, delimiter: str = ",") -> Sheet | None
             not any(map(cell_text, row)) or list(map(column_name, row)) == names
         ):
             continue
-        sheet.rows.append(row)
+        sheet.rows.append(tuple(row))
         sheet.numbers.append(number)
     return sheet
 

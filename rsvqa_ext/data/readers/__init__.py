@@ -27,7 +27,13 @@ def open_data(
 ) -> Dataset:
     """A data set's folder, a table, or with no path generated scenes."""
     settings = settings or DataSettings()
-    dataset = scenes.open_scenes(settings) if path is None else _recognise(Path(path), settings)
+    if path is None:
+        dataset = scenes.open_scenes(settings)
+    else:
+        try:
+            dataset = _recognise(Path(path).expanduser().absolute(), settings)
+        except OSError as error:
+            raise InputError(f"{error.filename} cannot be read: {error.strerror}") from error
     if settings.answer_bins == "auto":
         return dataset
     task = msgspec.structs.replace(dataset.task, answer_bins=settings.answer_bins)
@@ -35,8 +41,7 @@ def open_data(
 
 
 def _recognise(path: Path, settings: DataSettings) -> Dataset:
-    path = path.expanduser().absolute()
-    if not os.path.exists(path):
+    if not path.exists():
         raise InputError(f"{path} not found; give a data set's folder or a table")
     found = {name: data for name, read in READERS.items() if (data := read(path, settings))}
     if len(found) > 1:

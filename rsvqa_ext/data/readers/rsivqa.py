@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -60,18 +61,19 @@ def open_rsivqa(folder: Path, settings: DataSettings) -> Dataset | None:
     }
     if not any(files.values()):
         return None
-    lines, left_out = [], []
+    parts: list[list[_Line]] = []
+    left_out = []
     for part, paths in files.items():
         written = [line for path in paths for line in _read_lines(path)]
         images = _index_images(folder / part)
         found = [w._replace(image=images[w.image]) for w in written if w.image in images]
-        lines += found
+        parts += [found] if found else []
         if absent := [name for name in _PARTS[part] if folder / part / name not in paths]:
             left_out.append(f"{part} (no {' or '.join(absent)})")
         if len(found) < len(written):
             share = f"{len(written) - len(found):,} of {len(written):,} questions"
             left_out.append(f"{part} ({share} have no image under {part}/)")
-    if not lines:
+    if not parts:
         raise InputError(
             f"{folder} has RSIVQA's questions but none of their images; unpack each part's images "
             "anywhere under that part's folder, such as UCM/"
@@ -79,21 +81,25 @@ def open_rsivqa(folder: Path, settings: DataSettings) -> Dataset | None:
     notes = [f"RSIVQA: left out {', '.join(left_out)}"] if left_out else []
     if settings.split_by == "question":
         notes.append("RSIVQA is split by question, so its test images are also training images")
-    return _dataset(folder, _as_questions(lines), settings, tuple(notes))
+    return _dataset(folder, parts, settings, tuple(notes))
 
 
 def _dataset(
-    folder: Path, questions: Questions, settings: DataSettings, notes: tuple[str, ...]
+    folder: Path, parts: list[list[_Line]], settings: DataSettings, notes: tuple[str, ...]
 ) -> Dataset:
+    questions = _as_questions([line for part in parts for line in part])
+
     @cache
     def places() -> NDArray[np.int32]:
-        return draw_splits(questions, settings)
+        """Each part is split by itself, so that adding a part moves no image of another."""
+        return np.concatenate([draw_splits(_as_questions(part), settings) for part in parts])
 
     def read(split: str, answered: bool) -> Questions:
-        return questions if split == ALL else questions.select(places() == SPLITS.index(split))
+        chosen = questions if split == ALL else questions.select(places() == SPLITS.index(split))
+        return chosen if answered else replace(chosen, answers=None)
 
     task = Task(type_weights=TYPE_WEIGHTS)
-    return Dataset("rsivqa", folder, task, SPLITS, read, notes, drawn=True, reads_all=True)
+    return Dataset("rsivqa", folder, task, SPLITS, read, notes, reads_all=True)
 
 
 def _as_questions(lines: list[_Line]) -> Questions:
@@ -116,7 +122,7 @@ def _read_lines(path: Path) -> Iterator[_Line]:
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if match := _LINE.fullmatch(line.strip()):
             image, question, answer = map(str.strip, match.groups())
-            yield _Line(os.path.splitext(image)[0], question, answer)
+            yield _Line(Path(image).stem, question, answer)
         elif line.strip():
             raise InputError(f"{path}, line {number}: {line[:60]!r} is not image:question?answer")
 
@@ -126,9 +132,9 @@ def _index_images(part: Path) -> dict[str, str]:
     images: dict[str, str] = {}
     for folder, subfolders, names in os.walk(part, followlinks=True):
         subfolders.sort()
-        for stem, suffix in map(os.path.splitext, sorted(names)):
-            if suffix.lower() in _IMAGE_SUFFIXES:
-                images.setdefault(stem, os.path.join(folder, stem + suffix))
+        for path in (Path(folder, name) for name in sorted(names)):
+            if path.suffix.lower() in _IMAGE_SUFFIXES:
+                images.setdefault(path.stem, str(path))
     if part.name == "UCM":
         stems = (f"{name}{number:02d}" for name in _UCM_CLASSES.split() for number in range(100))
         images |= {str(n): images[stem] for n, stem in enumerate(stems, 1) if stem in images}

@@ -2,7 +2,6 @@
 
 import csv
 import hashlib
-import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -33,11 +32,11 @@ def write_scenes(count: int) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder.with_suffix(".lock")):
-            if not expected.issubset(os.listdir(folder)):
+            if not expected.issubset(path.name for path in folder.iterdir()):
                 with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                     _write(Path(scratch), count)
                     for name in expected:
-                        os.replace(Path(scratch, name), folder / name)
+                        Path(scratch, name).replace(folder / name)
     except OSError as error:
         raise InputError(
             f"cannot write generated scenes to {folder}: {error.strerror}; "

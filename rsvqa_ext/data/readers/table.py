@@ -1,6 +1,6 @@
 """A user's own table of images, questions and answers."""
 
-import os
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -31,19 +31,19 @@ def read_table(path: Path, settings: DataSettings) -> Dataset:
     sheet = read_sheet(path)
     questions = _read_questions(sheet)
     named = _column(sheet, "split").map(str.casefold).map(lambda n: _SPLIT_NAMES.get(n, n))
-    drawn = named.values == [""]
-    names = SPLITS if drawn else tuple(name for name in named.values if name)
-    notes: tuple[str, ...] = ()
-    if "train" in names and "val" not in names:
+    unnamed = named.values == [""]
+    names = SPLITS if unnamed else tuple(name for name in named.values if name)
+    notes = _leaks(path, questions, named)
+    if lacks_validation := "train" in names and "val" not in names:
         names += ("val",)
-        notes = (f"{path.name} has no val split, so a tenth of train serves as one",)
+        notes += (f"{path.name} has no val split, so a tenth of train serves as one",)
 
     @cache
     def splits() -> Column:
-        if drawn:
+        if unnamed:
             return Column(list(SPLITS), draw_splits(questions, settings))
         _check_split_names(sheet, named)
-        return _with_validation(questions, named, settings) if notes else named
+        return _with_validation(questions, named, settings) if lacks_validation else named
 
     def read(split: str, answered: bool) -> Questions:
         chosen = questions
@@ -54,6 +54,7 @@ def read_table(path: Path, settings: DataSettings) -> Dataset:
         _check_answers(sheet, chosen)
         return chosen
 
+    drawn = unnamed and settings.split_by == "image"
     return Dataset("table", path, _TASK, names, read, notes, drawn, sheet, reads_all=True)
 
 
@@ -96,9 +97,9 @@ def _find_images(sheet: Sheet) -> Column:
 
     def find(name: str) -> str:
         for spelling in (name, name.replace("\\", "/")):
-            path = sheet.path.parent / os.path.expanduser(spelling)
-            if os.path.isfile(path):
-                return str(path)
+            with suppress(OSError, RuntimeError):  # a name too long, or an unknown ~user
+                if (path := sheet.path.parent / Path(spelling).expanduser()).is_file():
+                    return str(path)
         raise sheet.error(
             _first_row(written, written.values.index(name)),
             f"image '{name}' not found (paths are relative to the table's folder)"
@@ -142,6 +143,18 @@ def _check_split_names(sheet: Sheet, splits: Column) -> None:
                 _first_row(splits, code),
                 f"the split is {name!r}; write train, val or test (or test_NAME for another)",
             )
+
+
+def _leaks(path: Path, questions: Questions, splits: Column) -> tuple[str, ...]:
+    """A note if the table's own splits score images, or groups, that are trained on."""
+    if "train" not in splits.values:
+        return ()
+    pairs = zip(questions.groups, questions.images, strict=True)
+    scenes = Column.of(group or str(image) for group, image in pairs).codes[questions.image_index]
+    trained = splits.codes == splits.values.index("train")
+    shared = len(np.intersect1d(scenes[trained], scenes[~trained]))
+    note = f"{path.name}: {shared:,} image(s) or group(s) are in train and in another split"
+    return (f"{note}, which flatters the scores",) if shared else ()
 
 
 def _with_validation(questions: Questions, splits: Column, settings: DataSettings) -> Column:
