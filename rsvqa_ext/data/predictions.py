@@ -34,6 +34,9 @@ def check_predictions_path(out: str | os.PathLike[str], dataset: Dataset) -> Non
         raise InputError(f"{out} is a folder; give the predictions a file name")
     if out.exists() and out.samefile(dataset.path):
         raise InputError(f"{out} is the table being read; give the predictions another name")
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"cannot write {out}: {folder} is not a writable folder")
 
 
 def write_predictions(

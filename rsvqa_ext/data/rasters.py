@@ -15,7 +15,7 @@ import rasterio
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from rasterio._err import CPLE_BaseError
-from rasterio.enums import ColorInterp
+from rasterio.enums import ColorInterp, Interleaving
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 from rasterio.warp import transform
@@ -23,6 +23,8 @@ from rasterio.warp import transform
 from rsvqa_ext.errors import InputError
 
 MAX_PIXELS = 500_000_000
+MAX_LENGTH = 100_000  # pixels along one side
+MAX_BLOCK_BYTES = 1 << 30
 PLAIN_FORMATS = ("GTiff", "JP2OpenJPEG", "PNG", "JPEG")  # none of these can point at other files
 FORMATS = (*PLAIN_FORMATS, "VRT")
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
@@ -60,9 +62,23 @@ def open_image(
                 f"{path} is damaged or is not an image; use GeoTIFF, JPEG 2000, PNG or JPEG"
             ) from error
         with raster:
-            if raster.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
-                raise InputError(f"{path} takes its overviews from another file; save it again")
+            _check_layout(raster)
             yield raster
+
+
+def _check_layout(raster: DatasetReader) -> None:
+    if raster.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
+        raise InputError(f"{raster.name} takes its overviews from another file; save it again")
+    if not raster.count or "complex" in raster.dtypes[0]:
+        raise InputError(f"{raster.name} has no bands of real numbers; convert it")
+    # The smallest read decodes a whole block.
+    bands = raster.count if raster.interleaving == Interleaving.pixel else 1
+    size = math.prod(raster.block_shapes[0]) * bands * np.dtype(raster.dtypes[0]).itemsize
+    if size > MAX_BLOCK_BYTES:
+        raise InputError(
+            f"{raster.name} is stored in blocks of {size >> 20:,} MiB, and the limit is "
+            f"{MAX_BLOCK_BYTES >> 20:,}; save it again as a tiled GeoTIFF"
+        )
 
 
 @contextmanager
@@ -105,10 +121,10 @@ def require_file(path: Path) -> os.stat_result:
 
 
 def check_size(name: str, width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
+    if width * height > MAX_PIXELS or max(width, height) > MAX_LENGTH:
         raise InputError(
-            f"{name} has {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,}; "
-            "cut it into tiles, or ask about it tile by tile with `rsvqa map`"
+            f"{name} has {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,} in all and "
+            f"{MAX_LENGTH:,} a side; cut it into tiles"
         )
 
 
