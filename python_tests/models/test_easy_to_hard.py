@@ -43,25 +43,34 @@ def equation_7(features, scale_x, scale_y, shift_x, shift_y):
     return torch.einsum("cuv,yu,xv->cyx", features, rows, columns)
 
 
-def visual_vector(settings, vision, image, question):
+def guided_parts(vision, image, question):
+    """The map, the keys, and the two modalities added."""
     f_x = conv(vision.reduce, image)
-    if not (settings.cga or settings.cst):
-        return vision.output(read_out(settings, vision, f_x))
     f_attn, v_attn = conv(vision.key, f_x), vision.guide(question)
-    mixed = f_attn / f_attn.norm(dim=0) + (v_attn / v_attn.norm())[:, None, None]
-    parts = []
+    return f_x, f_attn, f_attn / f_attn.norm(dim=0) + (v_attn / v_attn.norm())[:, None, None]
+
+
+def attention(cga, f_attn, mixed):
+    query = conv(cga.query, mixed.relu())  # equation 2
+    return (query.flatten(1).T @ f_attn.flatten(1) / math.sqrt(len(f_attn))).softmax(1)
+
+
+def thetas(cst, mixed):
+    groups = mixed.chunk(len(cst.weight))  # equation 5
+    flat = [group.relu().permute(1, 2, 0).flatten() for group in groups]
+    return [cst.weight[k].flatten(1) @ x + cst.bias[k] for k, x in enumerate(flat)]  # equation 6
+
+
+def visual_vector(settings, vision, image, question):
+    if not (settings.cga or settings.cst):
+        return vision.output(read_out(settings, vision, conv(vision.reduce, image)))
+    f_x, f_attn, mixed = guided_parts(vision, image, question)
+    cga, cst, parts = vision.cga, vision.cst, []
     if settings.cga:
-        cga = vision.cga
-        query = conv(cga.query, mixed.relu())  # equation 2
-        scores = query.flatten(1).T @ f_attn.flatten(1) / math.sqrt(len(f_attn))
-        attended = scores.softmax(1) @ conv(cga.value, f_x).flatten(1).T  # equation 3
+        attended = attention(cga, f_attn, mixed) @ conv(cga.value, f_x).flatten(1).T  # equation 3
         parts.append(read_out(settings, cga, attended.T.reshape(f_x.shape) + f_x))
     if settings.cst:
-        cst = vision.cst
-        for k, group in enumerate(mixed.chunk(settings.crops)):  # equation 5
-            flat = group.relu().permute(1, 2, 0).flatten()
-            theta = cst.weight[k].flatten(1) @ flat + cst.bias[k]  # equation 6
-            parts.append(read_out(settings, cst, equation_7(f_x, *theta)))
+        parts += [read_out(settings, cst, equation_7(f_x, *theta)) for theta in thetas(cst, mixed)]
     return vision.output(torch.cat(parts))
 
 
@@ -82,6 +91,20 @@ def test_values_and_gradients_match_the_equations(name):
         partial(transcription, settings.easy2hard),
         cases.random_batch(),
     )
+
+
+def test_the_explanation_is_the_attention_received_and_the_corners_of_the_crops():
+    model, batch = cases.stirred_model(cases.easy2hard()), cases.random_batch()
+    model.vision.cst.bias.data[0, 0] = -2  # a mirrored crop that overhangs the map
+    explanation = model.explain(batch)
+    for n, image in enumerate(batch.index):
+        question = encode(model.encoder, batch.tokens[n, : batch.lengths[n]])
+        _, f_attn, mixed = guided_parts(model.vision, batch.maps[image], question)
+        received = attention(model.vision.cga, f_attn, mixed).mean(0).view(f_attn.shape[1:])
+        torch.testing.assert_close(explanation.grid[n], received)
+        for box, theta in zip(explanation.crops[n], thetas(model.vision.cst, mixed), strict=True):
+            corners = torch.stack([theta[2:] - theta[:2], theta[2:] + theta[:2]])
+            torch.testing.assert_close(box, (corners.sort(0).values.flatten() + 1) / 2)
 
 
 def test_crops_start_apart_and_inside_the_map():

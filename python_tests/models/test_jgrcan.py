@@ -41,30 +41,33 @@ def feed_forward(unit, x):
     return add_norm(unit, unit.layers[3](unit.layers[0](x).relu()), x)
 
 
-def pool(unit, x):
-    return unit.score[3](unit.score[0](x).relu()).softmax(0)[:, 0] @ x
+def pool_weights(unit, x):
+    return unit.score[3](unit.score[0](x).relu()).softmax(0)[:, 0]
 
 
 def decode(decoder, features, words):
-    if len(features) == 0:
-        return words.new_zeros(words.shape[1])
     x = decoder.project(features)
-    for layer in decoder.layers:
+    for layer in decoder.layers if len(x) else ():
         x = attend(layer.guided_attention, attend(layer.self_attention, x, x), words)
         x = feed_forward(layer.feed_forward, x)
-    return pool(decoder.pool, x)
+    return x
 
 
-def transcription(model, batch, n):
+def sequences(model, batch, n):
+    """What is pooled for question n, each with its pooling unit."""
     words, image = bi_lstm(model.encoder, batch.tokens[n, : batch.lengths[n]]), batch.index[n]
     for layer in model.layers:
         words = feed_forward(layer.feed_forward, attend(layer.self_attention, words, words))
-    pooled = [pool(model.pool, words)]
+    yield "words", model.pool, words
     if model.grid:
-        pooled.append(decode(model.grid, batch.maps[image].flatten(1).T, words))
+        yield "grid", model.grid.pool, decode(model.grid, batch.maps[image].flatten(1).T, words)
     if model.regions:
         regions = batch.regions[image, : batch.region_lengths[image]]
-        pooled.append(decode(model.regions, regions, words))
+        yield "regions", model.regions.pool, decode(model.regions, regions, words)
+
+
+def transcription(model, batch, n):
+    pooled = [pool_weights(unit, x) @ x for _, unit, x in sequences(model, batch, n)]
     return model.answer(model.fusion(torch.cat(pooled)))
 
 
@@ -72,6 +75,16 @@ def transcription(model, batch, n):
 def test_values_and_gradients_match_stock_layers(name):
     model = cases.stirred_model(cases.JGRCAN[name])
     cases.assert_same_function(model, transcription, cases.random_batch())
+
+
+def test_the_explanation_is_the_pooling_weights_with_zeros_on_padding():
+    model, batch = cases.stirred_model(cases.jgrcan()), cases.random_batch()
+    explanation = model.explain(batch)
+    for n in range(len(batch.index)):
+        for name, unit, x in sequences(model, batch, n):
+            reported = getattr(explanation, name)[n].flatten()
+            expected = F.pad(pool_weights(unit, x), (0, len(reported) - len(x)))
+            torch.testing.assert_close(reported, expected)
 
 
 def test_nan_in_padded_regions_reaches_neither_logits_nor_gradients():

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch._subclasses import FakeTensorMode
 
 from python_tests.models import cases
 from rsvqa_ext import ops
@@ -36,6 +37,26 @@ def test_an_answer_depends_on_neither_padding_nor_batch(name, seed, images, ques
     batch = cases.random_batch(seed, images, questions, positions)
     expected = torch.cat([model(alone(batch, n)) for n in range(questions)])
     torch.testing.assert_close(model(batch), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("both-flatten", {"grid": (9, 3, 4), "crops": (9, 2, 4)}),
+        ("cga-mean", {"grid": (9, 3, 4)}),
+        ("cst-mean", {"crops": (9, 2, 4)}),
+        ("baseline-mean", {}),
+        ("question-only", {}),
+        ("grid", {"grid": (9, 3, 4), "words": (9, 6)}),
+        ("region", {"regions": (9, 5), "words": (9, 6)}),
+    ],
+)
+def test_an_explanation_has_the_models_parts_in_float32(name, shapes):
+    model = build_model(cases.ALL[name], cases.SIZES)
+    with torch.autocast("cpu", torch.bfloat16):
+        parts = vars(model.explain(cases.random_batch(dtype=torch.float32)))
+    found = {key: (part.shape, part.dtype) for key, part in parts.items() if part is not None}
+    assert found == {key: (shape, torch.float32) for key, shape in shapes.items()}
 
 
 def train(name):
@@ -78,12 +99,11 @@ def test_bfloat16_autocast_is_close_and_reaches_every_weight(name):
 
 
 @pytest.mark.parametrize("name", MAIN)
-@pytest.mark.filterwarnings("ignore:.*reference")
 def test_a_step_reads_no_value_on_the_host(name):
-    """As a CUDA graph requires. Meta tensors have no values, so any such read raises."""
-    model = build_model(cases.ALL[name], cases.SIZES).to("meta")
-    logits = model(cases.random_batch(dtype=torch.float32).to("meta"))
-    logits.sum().backward()
+    """As a CUDA graph requires. Fake tensors have no values, so any such read raises."""
+    with FakeTensorMode():
+        logits = build_model(cases.ALL[name], cases.SIZES)(cases.random_batch(dtype=torch.float32))
+        logits.sum().backward()
     assert logits.shape == (9, cases.SIZES.answers)
 
 

@@ -40,7 +40,7 @@ def _trace(
         nonlocal latest
         if isinstance(module, nn.BatchNorm2d) and latest and inputs[0] is latest[1]:
             pairs.append((latest[0], module))
-        if not isinstance(module, nn.Identity):  # an in-place activation also ends a pair
+        if not isinstance(module, nn.Identity | nn.Sequential):  # a ReLU in place ends a pair too
             latest = (module, output) if isinstance(module, nn.Conv2d) else None
 
     inside_norms = {

@@ -1,9 +1,9 @@
 """Object detectors, of which only the boxes and scores are used."""
 
-import torch
 from torch import Tensor, nn
 
 from rsvqa_ext.errors import InputError
+from rsvqa_ext.features.hugging_face import loading, whole_model
 
 
 class TorchvisionDetector(nn.Module):
@@ -13,7 +13,13 @@ class TorchvisionDetector(nn.Module):
         from torchvision import models
 
         super().__init__()
-        self.model = models.get_model(name, weights="DEFAULT")
+        try:
+            self.model = models.get_model(name, weights="DEFAULT")
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"features.detector '{name}' could not be loaded ({error}). Without a network, "
+                "put its weights in TORCH_HOME's hub/checkpoints"
+            ) from error
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         found = self.model([image])[0]
@@ -25,11 +31,12 @@ class HuggingFaceDetector(nn.Module):
     """A `transformers` detector, such as DETR, by its name on the hub or from a folder."""
 
     def __init__(self, name: str) -> None:
-        from transformers import AutoImageProcessor, AutoModelForObjectDetection
-
         super().__init__()
-        self.processor = AutoImageProcessor.from_pretrained(name)
-        self.model = AutoModelForObjectDetection.from_pretrained(name, dtype=torch.float32)
+        with loading("features.detector", name):
+            from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+            self.processor = AutoImageProcessor.from_pretrained(name)
+            self.model = whole_model(AutoModelForObjectDetection, name)
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         pixels = (image * 255).round().byte()
@@ -44,12 +51,4 @@ def load_detector(name: str) -> nn.Module:
     from torchvision import models
 
     in_torchvision = name in models.list_models(models.detection)
-    try:
-        return (TorchvisionDetector if in_torchvision else HuggingFaceDetector)(name).eval()
-    except ImportError as error:
-        raise InputError(
-            f"features.detector '{name}' is not one of torchvision's. For a Hugging Face "
-            "detector, pip install 'rsvqa-ext[transformers]'"
-        ) from error
-    except (OSError, ValueError) as error:
-        raise InputError(f"features.detector '{name}' could not be loaded ({error})") from error
+    return (TorchvisionDetector if in_torchvision else HuggingFaceDetector)(name).eval()

@@ -26,9 +26,10 @@ from rsvqa_ext.features.tensors import Features
 
 T = TypeVar("T")
 
-# Pixels in one pass of the backbone. A CPU is fastest while the activations stay in its caches.
+# One pass of the backbone. A CPU is fastest while the activations stay in its caches.
 CPU_PIXELS = 4 * 256 * 256
 GPU_PIXELS = 32 * 256 * 256
+PASS_IMAGES = 32
 
 
 class Extractor:
@@ -83,11 +84,8 @@ class Extractor:
     @property
     def key(self) -> str:
         """A digest of everything but the picture that decides the features."""
-        spec = self.spec
-        settings = replace(
-            spec.settings, precision="auto", region_files=spec.settings.region_files and ""
-        )
-        return digest(replace(spec, checkpoint=None, settings=settings), str(self.dtype))
+        settings = replace(self.spec.settings, precision="auto")
+        return digest(replace(self.spec, checkpoint=None, settings=settings), str(self.dtype))
 
     def region_versions(self, paths: Sequence[Path]) -> list[str]:
         """For each image, a digest of what the region files hold for it; empty without files."""
@@ -112,10 +110,10 @@ class Extractor:
             image = Image.fromarray(picture.rgb)
             return picture, np.asarray(image.resize(self.spec.size[::-1], Image.Resampling.BICUBIC))
 
-        pixels = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
-        step = max(1, pixels // math.prod(self.spec.size))
-        parts = []
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        on_cpu = self.device.type == "cpu"
+        fitting = (CPU_PIXELS if on_cpu else GPU_PIXELS) // math.prod(self.spec.size)
+        step, parts = min(PASS_IMAGES, max(1, fitting)), []
+        with ThreadPoolExecutor(torch.get_num_threads() if on_cpu else None) as pool:
             upcoming = pool.map(load, sources[:step])
             for stop in range(step, len(sources) + step, step):
                 pictures, resized = zip(*upcoming, strict=True)

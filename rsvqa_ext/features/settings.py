@@ -30,6 +30,9 @@ class FeatureSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
     def __post_init__(self) -> None:
         if (self.regions == "files") != (self.region_files is not None):
             raise ValueError("regions = 'files' and region_files go together: set both or neither")
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if not all(abs(value) <= 2 for value in values or ()):
+                raise ValueError(f"{name} is for values from 0 to 1: divide by 255")
         if self.regions == "pyramid" and not 0 < self.region_slots <= self.max_regions:
             raise ValueError(
                 f"pyramid has {self.region_slots} boxes: give 1 to max_regions ({self.max_regions})"

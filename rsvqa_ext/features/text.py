@@ -1,7 +1,6 @@
 """What a question encoder takes from outside: GloVe vectors, or a Hugging Face model."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -15,9 +14,11 @@ from torch import nn
 
 from rsvqa_ext.data import Vocabulary
 from rsvqa_ext.errors import InputError
+from rsvqa_ext.features.hugging_face import loading, whole_model
 from rsvqa_ext.features.word_vectors import read_word_vectors
 from rsvqa_ext.models import PretrainedEmbedding, QuestionSettings, WordEmbedding
 
+SETTING = "model.question.encoder"
 CHUNK = 20_000  # questions tokenised at once, which bounds the tokenizer's memory
 
 
@@ -32,7 +33,7 @@ class TextEncoder(msgspec.Struct, frozen=True, dict=True):
         """None unless the settings name an encoder."""
         if settings.encoder is None:
             return None
-        with _loading(settings.encoder):
+        with loading(SETTING, settings.encoder):
             from transformers import AutoConfig, AutoTokenizer
 
             config = AutoConfig.from_pretrained(settings.encoder)
@@ -71,7 +72,7 @@ class TextEncoder(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        with _loading(self.config["model_type"]):
+        with loading(SETTING, self.config["model_type"]):
             from tokenizers import Tokenizer
         return Tokenizer.from_str(self.tokenizer)
 
@@ -83,8 +84,8 @@ def load_pretrained(model: nn.Module, settings: QuestionSettings, vocabulary: Vo
         if isinstance(module, WordEmbedding) and settings.word_vectors:
             _load_word_vectors(module, Path(settings.word_vectors).expanduser(), vocabulary.words)
         elif isinstance(module, PretrainedEmbedding) and settings.encoder:
-            with _loading(settings.encoder):
-                pretrained = type(module.encoder).from_pretrained(settings.encoder)
+            with loading(SETTING, settings.encoder):
+                pretrained = whole_model(type(module.encoder), settings.encoder)
             module.encoder.load_state_dict(pretrained.state_dict())
 
 
@@ -96,17 +97,3 @@ def _load_word_vectors(embedding: WordEmbedding, path: Path, words: Sequence[str
     for token, word in enumerate(words, len(Vocabulary())):
         if word in vectors:
             table[token] = vectors[word]
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise InputError(
-            "model.question.encoder needs pip install 'rsvqa-ext[transformers]'"
-        ) from error
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"model.question.encoder '{name}' could not be loaded ({error})"
-        ) from error

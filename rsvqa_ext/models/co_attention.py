@@ -57,7 +57,7 @@ class Attention(nn.Module):
         return result
 
     def _split_heads(self, sequence: Tensor) -> Tensor:
-        return sequence.unflatten(2, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(sequence, 2, (self.heads, -1)).transpose(1, 2)
 
 
 def two_layers(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:

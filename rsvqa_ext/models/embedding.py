@@ -31,7 +31,10 @@ class PretrainedEmbedding(nn.Module):
         from transformers import AutoConfig, AutoModel
 
         super().__init__()
-        self.encoder = AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+        # Left to the configuration, which a run stores, the attention could name code to download.
+        self.encoder = AutoModel.from_config(
+            AutoConfig.for_model(**config), dtype=torch.float32, attn_implementation="eager"
+        )
         self.encoder.requires_grad_(False).eval()
         self.width: int = self.encoder.config.hidden_size
 
