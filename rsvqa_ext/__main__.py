@@ -1,0 +1,3 @@
+from rsvqa_ext.apps.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""`rsvqa ask`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from rsvqa_ext.apps import options
+
+
+def ask(
+    run: options.RunFolder,
+    image: Annotated[Path, Argument(metavar="IMAGE", help="GeoTIFF, JPEG 2000, PNG, JPEG or VRT.")],
+    questions: Annotated[list[str], Argument(metavar="QUESTION...", help="Each in quotes.")],
+    json: options.Json = False,
+    bands: options.Bands = None,
+    range: options.Range = None,
+    device: options.Device = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Answer questions about an image."""
+    answerer = options.open_run(run, device, bands, range, quiet)
+    if len(questions) > 1 and all(len(question.split()) == 1 for question in questions):
+        answerer.reporter.note("each word is taken as a question; put a whole question in quotes")
+    answers = answerer.ask(image, questions)
+    if json:
+        options.print_json(answers)
+        return
+    for answer in answers:
+        print(f"{answer.question}  {answer} ({answer.confidence:.0%})")

@@ -1,0 +1,49 @@
+"""Progress and notices, on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+Advance = Callable[[int, int], None]  # (done, total)
+
+
+class Reporter:
+    """Prints lines as plain text, and draws bars where standard error is a terminal."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self.console = Console(
+            stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
+
+    def say(self, line: str) -> None:
+        """Print a line, above the bar if there is one."""
+        self.console.print(line)
+
+    def note(self, *notes: str) -> None:
+        """Print what the user should know, each thing once."""
+        for note in dict.fromkeys(notes):
+            self.say(f"Note: {note}")
+
+    @contextmanager
+    def bar(self, label: str) -> Iterator[Advance]:
+        """A bar with the time left, which goes away when the work is done."""
+        columns = TextColumn(label), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+        hidden = self.console.quiet or not self.console.is_terminal
+        with Progress(
+            *columns,
+            console=self.console,
+            transient=True,
+            disable=hidden,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        ) as progress:
+            task = progress.add_task(label, total=None)
+            yield lambda done, total: progress.update(task, completed=done, total=total)

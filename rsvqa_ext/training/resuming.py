@@ -1,0 +1,40 @@
+"""What may differ between a stopped run and its continuation."""
+
+import msgspec
+from msgspec.structs import replace
+
+from rsvqa_ext.errors import InputError
+from rsvqa_ext.runs import Manifest, Recipe, Run
+from rsvqa_ext.runs.loading import flatten
+from rsvqa_ext.training.preparing import Material
+
+CHANGEABLE = ("epochs", "patience", "accumulation", "precision", "cuda_graph")
+
+
+def continued_recipe(run: Run, stored: Recipe, wanted: Recipe) -> Recipe:
+    """`wanted`, if it is the stored recipe but for settings that leave the run the same one."""
+    if wanted.curriculum.warmup is None and wanted.warmup != stored.warmup:
+        wanted = replace(wanted, curriculum=replace(wanted.curriculum, warmup=stored.warmup))
+    old, new = (
+        flatten(msgspec.to_builtins(recipe)) | {"curriculum.warmup": recipe.warmup}
+        for recipe in (stored, wanted)
+    )
+    for key, value in new.items():
+        if value != old[key] and key not in CHANGEABLE:
+            raise InputError(
+                f"{run.path} was started with {key} = {old[key]!r}, not {value!r}; --resume needs "
+                f"no settings, and can change only {', '.join(CHANGEABLE)}"
+            )
+    return wanted
+
+
+def continued_manifest(run: Run, stored: Manifest, recipe: Recipe, material: Material) -> Manifest:
+    """The stored manifest, with where the same data lies now."""
+    if material.digest != stored.data.digest:
+        raise InputError(
+            f"{material.dataset.path} does not hold the questions, answers and images that "
+            f"{run.path} was started on; to go on with other data, begin a new run with "
+            f"--set start_from={run.path}"
+        )
+    path = stored.data.path and str(material.dataset.path)
+    return replace(stored, recipe=recipe, data=replace(stored.data, path=path))
