@@ -1,6 +1,7 @@
 """What holds for every model."""
 
 import dataclasses
+from functools import partial
 
 import msgspec
 import pytest
@@ -98,11 +99,15 @@ def test_bfloat16_autocast_is_close_and_reaches_every_weight(name):
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
-@pytest.mark.parametrize("name", MAIN)
-def test_a_step_reads_no_value_on_the_host(name):
+@pytest.mark.parametrize(
+    "build", [cases.easy2hard, partial(cases.easy2hard, readout="flatten"), cases.jgrcan]
+)
+def test_a_step_reads_no_value_on_the_host(build):
     """As a CUDA graph requires. Fake tensors have no values, so any such read raises."""
     with FakeTensorMode():
-        logits = build_model(cases.ALL[name], cases.SIZES)(cases.random_batch(dtype=torch.float32))
+        logits = build_model(build(dropout=0.1), cases.SIZES)(
+            cases.random_batch(dtype=torch.float32)
+        )
         logits.sum().backward()
     assert logits.shape == (9, cases.SIZES.answers)
 

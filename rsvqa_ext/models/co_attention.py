@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rsvqa_ext import ops
+from rsvqa_ext.models.dropout import Dropout
 from rsvqa_ext.models.settings import JgrcanSettings
 
 
@@ -62,7 +63,7 @@ class Attention(nn.Module):
 
 def two_layers(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:
     return nn.Sequential(
-        nn.Linear(inputs, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, outputs)
+        nn.Linear(inputs, hidden), nn.ReLU(), Dropout(dropout), nn.Linear(hidden, outputs)
     )
 
 

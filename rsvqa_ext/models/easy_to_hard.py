@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rsvqa_ext.models.batch import Batch, Sizes
 from rsvqa_ext.models.cga import GlobalAttention
 from rsvqa_ext.models.cst import SpatialTransformer
+from rsvqa_ext.models.dropout import Dropout
 from rsvqa_ext.models.embedding import Embedding
 from rsvqa_ext.models.explanation import Explanation
 from rsvqa_ext.models.gru import GruEncoder
@@ -80,10 +81,10 @@ class EasyToHard(nn.Module):
         vision = MultiLevelVision if settings.cga or settings.cst else PlainVision
         self.vision = vision(settings, sizes) if settings.image else None
         self.hidden = nn.Sequential(
-            nn.Dropout(settings.dropout),
+            Dropout(settings.dropout),
             nn.Linear(settings.fusion, settings.hidden),
             nn.Tanh(),
-            nn.Dropout(settings.dropout),
+            Dropout(settings.dropout),
         )
         self.answer = nn.Linear(settings.hidden, sizes.answers)
 
