@@ -17,9 +17,9 @@ from rasterio.windows import Window
 from rsvqa_ext.data.rasters import (
     GDAL_ERRORS,
     check_size,
-    ground_resolution,
     open_array,
     open_image,
+    pixel_sides,
 )
 from rsvqa_ext.errors import InputError
 
@@ -51,6 +51,13 @@ class Pixels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"range is {list(self.range)}; give two numbers, the lower first")
 
 
+class Extent(msgspec.Struct, frozen=True):
+    """How much of its source a picture shows, as (height, width)."""
+
+    pixels: tuple[int, int]
+    metres: tuple[float, float] | None  # on the ground
+
+
 @dataclass(frozen=True, eq=False)
 class Picture:
     rgb: NDArray[np.uint8]  # (height, width, 3), black where there is no data
@@ -58,6 +65,7 @@ class Picture:
     nodata: float  # the share of pixels without data
     clipped: float  # the share of the other pixels' values that the range flattens
     name: str
+    extent: Extent | None = None
 
 
 def read_picture(image: ImageSource, pixels: Pixels) -> Picture:
@@ -94,7 +102,10 @@ def read_window(
         rgb, clipped = _stretch(values, valid, *limits)
     nodata = 1 - int(np.count_nonzero(valid)) / valid.size
     planes = np.broadcast_to(rgb * valid if nodata else rgb, (3, *shape))
-    return Picture(np.stack(planes, -1), ground_resolution(raster), nodata, clipped, raster.name)
+    sides = pixel_sides(raster)
+    resolution = None if sides is None else math.sqrt(math.prod(sides))
+    extent = Extent((height, width), sides and (height * sides[0], width * sides[1]))
+    return Picture(np.stack(planes, -1), resolution, nodata, clipped, raster.name, extent)
 
 
 def _declared_bands(raster: DatasetReader) -> tuple[int, ...]:

@@ -1,7 +1,9 @@
 """Questions about images, held as columns."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, Self
 
@@ -70,6 +72,16 @@ class Questions:
         """What other tools call each image: COCO's number, or else the file's stem."""
         stems = (path.stem for path in self.images)
         return [s.rpartition("_")[2].lstrip("0") or "0" if s[:5] == "COCO_" else s for s in stems]
+
+    def examples(self, count: int = 8) -> tuple[str, ...]:
+        """The most frequent questions of each type, the types taking turns."""
+        pairs = Counter(zip(self.types.codes.tolist(), self.text.codes.tolist(), strict=True))
+        by_type: dict[int, list[str]] = {}
+        for (kind, text), _ in pairs.most_common():
+            by_type.setdefault(kind, []).append(self.text.values[text])
+        turns = islice(zip_longest(*by_type.values()), count)
+        texts = (" ".join(text.split()) for turn in turns for text in turn if text)
+        return tuple(dict.fromkeys(texts))[:count]
 
     def select(self, rows: ArrayLike) -> "Questions":
         """The questions at these positions, or under this mask, with only their images."""

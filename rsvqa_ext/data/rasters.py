@@ -130,6 +130,12 @@ def check_size(name: str, width: int, height: int) -> None:
 
 def ground_resolution(raster: DatasetReader) -> float | None:
     """Metres of ground per pixel at the centre, whatever the units of the projection."""
+    sides = pixel_sides(raster)
+    return None if sides is None else math.sqrt(math.prod(sides))
+
+
+def pixel_sides(raster: DatasetReader) -> tuple[float, float] | None:
+    """The height and width in metres of the centre pixel, which in degrees is not square."""
     crs = raster.crs
     if not crs or raster.transform.is_identity or not (crs.is_projected or crs.is_geographic):
         return None
@@ -141,8 +147,9 @@ def ground_resolution(raster: DatasetReader) -> float | None:
         centre, right, below = np.transpose(transform(crs, "EPSG:4978", xs, ys, [0.0] * 3))
     except GDAL_ERRORS:  # The georeference is not a place on Earth.
         return None
-    resolution = math.sqrt(np.linalg.norm(np.cross(right - centre, below - centre)))
-    return resolution if 0 < resolution < math.inf else None
+    area = float(np.linalg.norm(np.cross(right - centre, below - centre)))
+    width = float(np.linalg.norm(right - centre))
+    return (area / width, width) if 0 < area < math.inf else None
 
 
 def is_vrt(path: Path) -> bool:

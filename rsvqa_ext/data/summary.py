@@ -1,12 +1,13 @@
 """What a set of images looks like, to tell when new ones are unlike the training images."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from rsvqa_ext.data.pixels import Picture, Pixels, read_picture
+from rsvqa_ext.data.pixels import Extent, Picture, Pixels, read_picture
 from rsvqa_ext.errors import InputError
 
 _SAMPLE = 64
@@ -25,6 +26,7 @@ class ImageSummary(msgspec.Struct, frozen=True):
     resolution: Spread | None = None  # metres of ground per pixel
     brightness: Spread | None = None  # each picture's mean level where it has data, 0 to 255
     clipped: float = 0.0
+    extent: Extent | None = None  # of the middle picture by area, which a map's tiles copy
 
     def differences(self, other: "ImageSummary") -> list[str]:
         """A sentence for each way in which `other` lies far outside these, the training images."""
@@ -51,10 +53,11 @@ def sample_pictures(paths: Sequence[Path], pixels: Pixels) -> Iterator[Picture]:
 
 def summarise_pictures(pictures: Iterable[Picture]) -> ImageSummary:
     """Refuses a range that flattens the whole set; one cloudy tile among many is fine."""
-    names, resolutions, levels, clipped = [], [], [], []
+    names, resolutions, levels, clipped, extents = [], [], [], [], []
     for picture in pictures:
         names.append(picture.name)
         resolutions += [picture.resolution] if picture.resolution else []
+        extents += [picture.extent] if picture.extent else []
         if picture.nodata < 1:
             levels.append(float(picture.rgb.mean()) / (1 - picture.nodata))
             clipped.append(picture.clipped)
@@ -67,7 +70,13 @@ def summarise_pictures(pictures: Iterable[Picture]) -> ImageSummary:
             f"{subject}: range turns {share:.0%} of the values black or white; "
             "set range (--range) to the values that this imagery holds"
         )
-    return ImageSummary(_spread(resolutions), _spread(levels or [0.0]), share)
+    return ImageSummary(_spread(resolutions), _spread(levels or [0.0]), share, _middle(extents))
+
+
+def _middle(extents: list[Extent]) -> Extent | None:
+    known = [extent for extent in extents if extent.metres] or extents
+    by_area = sorted(known, key=lambda extent: math.prod(extent.metres or extent.pixels))
+    return by_area[len(by_area) // 2] if by_area else None
 
 
 def _spread(values: list[float]) -> Spread | None:

@@ -70,6 +70,12 @@ class TextEncoder(msgspec.Struct, frozen=True, dict=True):
         order = [numbers[question] for question in questions]
         return tokens[order], lengths[order]
 
+    def pieces(self, question: str) -> list[str]:
+        """The text of each token; a special token, which stands for none, by its name."""
+        encoding = self._tokenizer.encode(question)
+        spans = zip(encoding.offsets, encoding.tokens, strict=True)
+        return [question[start:stop] or name for (start, stop), name in spans]
+
     @cached_property
     def _tokenizer(self) -> Any:
         with loading(SETTING, self.config["model_type"]):

@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import NamedTuple, cast, overload
 
 import msgspec
 import numpy as np
@@ -64,7 +64,18 @@ class Evaluation(scores.Accuracy, frozen=True, kw_only=True):
     left_out: int  # questions about images that the run was trained or selected on
 
 
-class _Remembered(NamedTuple):
+class Examination(NamedTuple):
+    """An evaluation, with each question's part in it."""
+
+    evaluation: Evaluation
+    questions: Questions
+    choices: Choices
+    scores: scores.Scores
+
+
+class Seen(NamedTuple):
+    """One image's features, and how it differs from the training images."""
+
     features: Features
     notes: list[str]
 
@@ -98,7 +109,7 @@ class Answerer:
         self.run.restore(self.model, weights)
         self.model.to(self.device).eval()
         self.extractor = Extractor(manifest.features, self.device, self.run.checkpoint(manifest))
-        self._remembered: dict[str, _Remembered] = {}  # the most recently used last
+        self._remembered: dict[str, Seen] = {}  # the most recently used last
 
     @overload
     def ask(self, image: ImageSource, question: str) -> Answer: ...
@@ -111,7 +122,7 @@ class Answerer:
         """
         questions = [question] if isinstance(question, str) else question
         notes = self.question_notes(questions)
-        features, picture_notes = self._recall(image)
+        features, picture_notes = self.see(image)
         self.reporter.note(*picture_notes, *notes)
         (answers,) = self.ask_all(features, questions)
         return answers[0] if isinstance(question, str) else answers
@@ -163,16 +174,20 @@ class Answerer:
 
     def evaluate(self, data: Location | None = None, split: str | None = None) -> Evaluation:
         """Score a split, by default the test split of the data that the run was trained on."""
+        return self.examine(data, split).evaluation
+
+    def examine(self, data: Location | None = None, split: str | None = None) -> Examination:
+        """`evaluate`, keeping the answer to every question."""
         dataset = self._open(data)
         name, questions, left_out = questions_to_score(self.run, dataset, split, self.reporter)
         feed = self._feed(questions)
-        right = self._score(feed, "Scoring")
+        choices, right = self._score(feed, "Scoring")
         shuffled = None
         if len(questions.images) > 1:
             misled = copy.copy(feed)
             misled.image = scores.other_images(feed.image)
-            shuffled = 100 * float(self._score(misled, "Scoring with shuffled images").mean())
-        return Evaluation(
+            shuffled = 100 * float(self._score(misled, "Scoring with shuffled images")[1].mean())
+        evaluation = Evaluation(
             **msgspec.structs.asdict(scores.accuracy(right, questions.types)),
             interval=scores.interval(right, feed.image),
             shuffled_image_accuracy=shuffled,
@@ -181,6 +196,7 @@ class Answerer:
             images=len(questions.images),
             left_out=left_out,
         )
+        return Examination(evaluation, questions, choices, right)
 
     def predict(
         self, data: Location, out: Location | None = None, split: str | None = None
@@ -196,16 +212,18 @@ class Answerer:
             write_predictions(out, dataset, questions, answers, confidence)
         return list(map(Answer, questions.text.tolist(), answers, confidence.tolist()))
 
-    def _recall(self, image: ImageSource) -> _Remembered:
+    def see(self, image: ImageSource | Picture) -> Seen:
+        """Run the backbone on one image, unless it is among the last few."""
         if isinstance(image, str | os.PathLike):
             picture, (key,) = None, image_digests([image])
         else:
-            picture = read_picture(image, self.pixels)
-            key = f"{picture.rgb.shape} {hashlib.sha256(picture.rgb.tobytes()).hexdigest()}"
+            picture = image if isinstance(image, Picture) else read_picture(image, self.pixels)
+            digest = hashlib.sha256(picture.rgb.tobytes()).hexdigest()
+            key = f"{Path(picture.name).name} {picture.extent} {digest}"
         if (found := self._remembered.pop(key, None)) is None:
-            pictures = [picture or read_picture(image, self.pixels)]
+            pictures = [picture or read_picture(cast(Location, image), self.pixels)]
             notes = self.picture_notes(pictures)
-            found = _Remembered(self.prepare(pictures), notes)
+            found = Seen(self.prepare(pictures), notes)
         self._remembered = dict([*self._remembered.items(), (key, found)][-REMEMBERED_IMAGES:])
         return found
 
@@ -227,6 +245,6 @@ class Answerer:
         with self.reporter.bar(label) as advance:
             return classify(self.model, self.manifest, feed, np.arange(len(feed)), advance)
 
-    def _score(self, feed: Feed, label: str) -> scores.Scores:
-        classes = self._classify(feed, label).classes
-        return self.manifest.task.score(feed.questions, self.manifest.answers, classes)
+    def _score(self, feed: Feed, label: str) -> tuple[Choices, scores.Scores]:
+        choices, manifest = self._classify(feed, label), self.manifest
+        return choices, manifest.task.score(feed.questions, manifest.answers, choices.classes)

@@ -24,6 +24,7 @@ class TrainingData(msgspec.Struct, frozen=True, kw_only=True):
     digest: str  # of the training and validation questions, answers and images
     questions: int
     images: int
+    examples: tuple[str, ...] = ()  # a few of the questions, to show what the run can be asked
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

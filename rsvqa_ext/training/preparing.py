@@ -114,6 +114,7 @@ def describe(
             digest=material.digest,
             questions=len(train),
             images=len(train.images),
+            examples=train.examples(),
         ),
         task=dataset.task,
         pictures=pictures,
