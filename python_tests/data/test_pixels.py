@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -131,14 +132,37 @@ def test_near_infrared_tagged_as_alpha_can_be_chosen(tmp_path):
     np.testing.assert_array_equal(rgb(path, bands=(4, 1, 2)), stack[..., [3, 0, 1]])
 
 
-@pytest.mark.parametrize("names", [("Blue", "Green", "Red"), ("B02", "B03", "B04")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Blue", "Green", "Red"),
+        ("B02", "B03", "B04"),
+        ("blue (490 nm)", "green (560 nm)", "red (665 nm)", "red edge (705 nm)"),
+        ("blue", "green", "red", "coastal_blue", "green_i"),
+    ],
+)
 def test_named_bands_are_put_in_order(tmp_path, names):
-    np.testing.assert_array_equal(rgb(write_raster(tmp_path / "a.tif", RGB[..., ::-1], names)), RGB)
+    stack = np.dstack([RGB[..., ::-1], noise(1)])[..., : len(names)]
+    np.testing.assert_array_equal(rgb(write_raster(tmp_path / "a.tif", stack, names)), RGB)
 
 
-def test_band_numbers_of_an_unknown_sensor_are_not_guessed(tmp_path):
-    with pytest.raises(InputError, match=r"SR_B2, SR_B3, SR_B4; set bands"):
-        rgb(write_raster(tmp_path / "a.tif", RGB, ("SR_B2", "SR_B3", "SR_B4")))
+@pytest.mark.parametrize(
+    "names", [("SR_B2", "SR_B3", "SR_B4"), ("NIR", "Red", "Green"), ("b02", "b03", "b04")]
+)
+def test_false_colour_and_an_unknown_sensors_numbers_are_not_guessed(tmp_path, names):
+    with pytest.raises(InputError, match=f"{', '.join(names)}; set bands"):
+        rgb(write_raster(tmp_path / "a.tif", RGB, names))
+
+
+def test_a_vrt_takes_band_names_from_its_sources_unless_they_are_one_file(tmp_path):
+    sources = ["a_blue.tif", "a_green.tif", "a_red.tif"]
+    for source, band in zip(sources, (2, 1, 0), strict=True):
+        write_raster(tmp_path / source, RGB[..., band])
+    stack = write_vrt(tmp_path / "stack.vrt", sources, RGB.shape, "Byte")
+    np.testing.assert_array_equal(rgb(stack), RGB)
+    tile = write_raster(tmp_path / "red_river_B12.tif", RGB)
+    rasterio.shutil.copy(tile, tmp_path / "mosaic.vrt", driver="VRT")
+    np.testing.assert_array_equal(rgb(tmp_path / "mosaic.vrt"), RGB)
 
 
 def test_sentinel_2_level_2a_as_it_comes(tmp_path):
@@ -166,8 +190,8 @@ def test_plain_formats_cannot_point_at_other_files(tmp_path):
     with rasterio.open(write_raster(tmp_path / "a.tif", RGB), "r+") as raster:
         raster.update_tags(ns="OVERVIEWS", OVERVIEW_FILE=str(other))
     for path, problem in ((vrt, "not an image"), (tmp_path / "a.tif", "another file")):
-        with pytest.raises(InputError, match=problem), open_image(path, PLAIN_FORMATS):
-            pass
+        with pytest.raises(InputError, match=problem):
+            read_picture(path, Pixels(), PLAIN_FORMATS)
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "jp2"])

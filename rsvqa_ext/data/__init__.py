@@ -8,7 +8,7 @@ from rsvqa_ext.data.downloads import DOWNLOADS, download
 from rsvqa_ext.data.pixels import ImageSource, Picture, Pixels, read_picture, read_window
 from rsvqa_ext.data.predictions import check_predictions_path, write_predictions
 from rsvqa_ext.data.questions import Column, Questions
-from rsvqa_ext.data.rasters import PLAIN_FORMATS, ground_resolution, open_image
+from rsvqa_ext.data.rasters import PLAIN_FORMATS, check_image, ground_resolution, open_image
 from rsvqa_ext.data.readers import open_data
 from rsvqa_ext.data.readers.scenes import write_scenes
 from rsvqa_ext.data.summary import ImageSummary, sample_pictures, summarise_pictures
@@ -34,6 +34,7 @@ __all__ = [
     "Task",
     "Vocabulary",
     "cache_folder",
+    "check_image",
     "check_predictions_path",
     "download",
     "ground_resolution",

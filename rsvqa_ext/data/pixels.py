@@ -2,7 +2,7 @@
 
 import math
 import os
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,7 +14,9 @@ from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from rsvqa_ext.data.bands import declared_bands
 from rsvqa_ext.data.rasters import (
+    FORMATS,
     GDAL_ERRORS,
     check_size,
     open_array,
@@ -25,14 +27,6 @@ from rsvqa_ext.errors import InputError
 
 MAX_SIDE = 2048
 ImageSource: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
-
-_COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
-_BAND_NAMES = [
-    re.compile(rf"^{colour}$|(?<![a-z0-9]){sentinel}(?![a-z0-9])", re.IGNORECASE)
-    for colour, sentinel in (("red", "B04"), ("green", "B03"), ("blue", "B02"))
-]
-_NUMBERED_BAND = re.compile(r"(?<![a-z0-9])B[0-9]{1,2}A?(?![a-z0-9])", re.IGNORECASE)
-_SOURCE_NAME = re.compile(r"([^/\\>]*)</SourceFilename>")
 
 
 class Pixels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -68,9 +62,12 @@ class Picture:
     extent: Extent | None = None
 
 
-def read_picture(image: ImageSource, pixels: Pixels) -> Picture:
-    """The whole of a file, a PIL image or an array."""
-    opened = open_image(image) if isinstance(image, str | os.PathLike) else open_array(image)
+def read_picture(image: ImageSource, pixels: Pixels, formats: Sequence[str] = FORMATS) -> Picture:
+    """The whole of a file in one of `formats`, a PIL image or an array."""
+    if isinstance(image, str | os.PathLike):
+        opened = open_image(image, formats)
+    else:
+        opened = open_array(image)
     with opened as raster:
         return read_window(raster, pixels, Window(0, 0, raster.width, raster.height))
 
@@ -86,7 +83,7 @@ def read_window(
     check_size(raster.name, width, height)
     reduction = max(1.0, max(height, width) / MAX_SIDE)
     shape = shape or (math.ceil(height / reduction), math.ceil(width / reduction))
-    bands = pixels.bands or _declared_bands(raster)
+    bands = pixels.bands or declared_bands(raster)
     if max(bands) > raster.count:
         raise InputError(
             f"{raster.name} has {raster.count} band(s), but bands is {list(bands)}; "
@@ -106,37 +103,6 @@ def read_window(
     resolution = None if sides is None else math.sqrt(math.prod(sides))
     extent = Extent((height, width), sides and (height * sides[0], width * sides[1]))
     return Picture(np.stack(planes, -1), resolution, nodata, clipped, raster.name, extent)
-
-
-def _declared_bands(raster: DatasetReader) -> tuple[int, ...]:
-    """Red, green and blue by their names, else by their colour tags, else in the file's order."""
-    meanings = raster.colorinterp
-    if raster.count >= 3:
-        names = [_band_name(raster, band) for band in raster.indexes]
-        named = [[i for i, name in enumerate(names, 1) if p.search(name)] for p in _BAND_NAMES]
-        if all(len(found) == 1 for found in named):
-            return tuple(found[0] for found in named)
-        if all(map(_NUMBERED_BAND.search, names)):  # B3 is green on Landsat 8, and red on 7.
-            raise InputError(
-                f"{raster.name} has the bands {', '.join(names)}; set bands (--bands) to the "
-                "positions of red, green and blue among them, counting from 1"
-            )
-    if all(colour in meanings for colour in _COLOURS):
-        return tuple(meanings.index(colour) + 1 for colour in _COLOURS)
-    bands = tuple(i for i, meaning in enumerate(meanings, 1) if meaning != ColorInterp.alpha)
-    if len(bands) not in (1, 3):
-        raise InputError(
-            f"{raster.name} has {raster.count} bands and does not say which are red, green and "
-            "blue; set bands (--bands), such as 4,3,2 for a Sentinel-2 stack"
-        )
-    return bands
-
-
-def _band_name(raster: DatasetReader, band: int) -> str:
-    """Its description, or in a VRT the name of the file that it comes from."""
-    sources = raster.tags(band, ns="vrt_sources") if raster.driver == "VRT" else {}
-    files = _SOURCE_NAME.findall(sources.get("source_0", ""))
-    return str(raster.descriptions[band - 1] or "".join(files))
 
 
 def _read(

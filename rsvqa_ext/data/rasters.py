@@ -66,6 +66,12 @@ def open_image(
             yield raster
 
 
+def check_image(path: str | os.PathLike[str]) -> None:
+    """Refuses, from its header alone, a file that cannot be read as one picture."""
+    with open_image(path) as raster:
+        check_size(raster.name, raster.width, raster.height)
+
+
 def _check_layout(raster: DatasetReader) -> None:
     if raster.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
         raise InputError(f"{raster.name} takes its overviews from another file; save it again")
