@@ -99,6 +99,23 @@ def test_text_survives_any_encoding_and_delimiter(pictures, texts, encoding, del
     assert cells(path) == rows
 
 
+@pytest.mark.parametrize("text", ["What Zürich?,€5", "What €5?,½"])
+def test_utf_8_is_never_taken_for_windows_1252(folder, text):
+    (folder / "a.csv").write_bytes(f"image,question,answer\ntiles/0.png,{text}".encode())
+    assert cells(folder / "a.csv") == [["tiles/0.png", *text.split(",")]]
+
+
+def test_a_long_cell_in_another_column_is_no_obstacle(folder):
+    rows = [[*HEADER, "WKT"], [*ROWS[0], "POLYGON((" + "4.5 52.1," * 20_000 + "4.5 52.1))"]]
+    assert cells(write_csv(folder / "a.csv", rows)) == ROWS[:1]
+
+
+def test_a_remark_beside_a_workbooks_table_is_an_unnamed_column(folder):
+    path = write_workbook(folder / "a.xlsx", [HEADER, [*ROWS[0], *[None] * 900, "check"], ROWS[1]])
+    assert cells(path) == ROWS[:2]
+    assert open_data(path).sheet.header == [*HEADER, ""]
+
+
 def test_typed_cells_are_read_as_they_are_shown(folder):
     answers = [3.0, 0.1 + 0.2, True, 0, 7]
     path = write_workbook(folder / "a.xlsx", [HEADER, *(["tiles/0.png", "q", a] for a in answers)])

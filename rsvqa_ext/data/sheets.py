@@ -24,6 +24,9 @@ _HEADER_WITHIN = 50  # rows
 
 _Rows = Iterator[tuple[int, Sequence[Any]]]
 
+# A GIS export has each row's outline in one cell, past the default of 128 KiB.
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
+
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
@@ -59,7 +62,9 @@ def cell_text(cell: Any) -> str:
 
 
 def read_text(path: Path) -> str:
-    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0)
+    # Left to its own ranking, the library reads about one UTF-8 table in a hundred as "ZÃ¼rich".
+    match = max(matches, key=lambda m: m.encoding == "utf_8" and m.multi_byte_usage, default=None)
     if match is None:
         raise InputError(f"{path} is not text; save it as UTF-8")
     return str(match)
@@ -172,15 +177,19 @@ def _read_workbook(path: Path) -> Sheet | None:
 
 
 def _cells(page: Any) -> _Rows:
+    """The rows with content, at one width: a remark beside the table is in an unnamed column."""
     page.reset_dimensions()  # Some writers declare a wrong size.
-    return enumerate((_shown(row) for row in page.iter_rows()), 1)
+    rows = {n: cells for n, row in enumerate(page.iter_rows(), 1) if (cells := _shown(row))}
+    columns = sorted(set().union(*rows.values()))
+    return ((number, [cells.get(column) for column in columns]) for number, cells in rows.items())
 
 
-def _shown(row: Iterable[Any]) -> list[Any]:
-    """Each cell's value; a number that is formatted as 007 is that text."""
-    return [
-        str(cell.value).zfill(len(cell.number_format))
+def _shown(row: Iterable[Any]) -> dict[int, Any]:
+    """The values by column; a number that is formatted as 007 is that text."""
+    return {
+        column: str(cell.value).zfill(len(cell.number_format))
         if type(cell.value) is int and re.fullmatch("00+", cell.number_format)
         else cell.value
-        for cell in row
-    ]
+        for column, cell in enumerate(row)
+        if cell.value is not None
+    }
