@@ -107,6 +107,16 @@ def test_a_users_own_file_is_never_overwritten(server, tmp_path):
     assert (tmp_path / "LR_split_val_answers.json").read_text() == "edited"
 
 
+def test_missing_images_are_added_to_those_already_there(server, tmp_path):
+    publish(server, tmp_path, "rsvqa-lr")
+    own = write_picture(tmp_path / "to/Images_LR/1.tif", seed=1)
+    content = own.read_bytes()
+    folder = download("rsvqa-lr", tmp_path / "to", progress=False)
+    assert len(open_data(folder).split("all").images) == 3
+    assert own.read_bytes() == content
+    assert {path.stat().st_mode for path in folder.glob("*.json")} == {own.stat().st_mode}
+
+
 def test_too_little_room_is_refused_before_fetching(server, tmp_path, monkeypatch):
     publish(server, tmp_path, "rsvqa-lr")
     usage = shutil.disk_usage(tmp_path)._replace(free=100)

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from rsvqa_ext.data.readers.rsvqa import SPLITS
+from rsvqa_ext.data.readers.rsvqa import SPLITS, missing_images
 from rsvqa_ext.errors import InputError
 
 ZENODO = "https://zenodo.org/api/records"
@@ -21,24 +21,19 @@ _PARTS = ("images", "questions", "answers")
 
 class Record(NamedTuple):
     number: int
-    lists: list[str]
+    prefix: str
+    splits: tuple[str, ...]
     archive: str
     image_folder: str
 
+    @property
+    def lists(self) -> list[str]:
+        return [f"{self.prefix}_split_{s}_{part}.json" for s in self.splits for part in _PARTS]
+
 
 DOWNLOADS = {
-    "rsvqa-lr": Record(
-        6344334,
-        [f"LR_split_{split}_{part}.json" for split in SPLITS[:3] for part in _PARTS],
-        "Images_LR.zip",
-        "Images_LR",
-    ),
-    "rsvqa-hr": Record(
-        6344367,
-        [f"USGS_split_{split}_{part}.json" for split in SPLITS for part in _PARTS],
-        "Images.tar",
-        "Data",
-    ),
+    "rsvqa-lr": Record(6344334, "LR", SPLITS[:3], "Images_LR.zip", "Images_LR"),
+    "rsvqa-hr": Record(6344367, "USGS", SPLITS, "Images.tar", "Data"),
 }
 
 
@@ -58,18 +53,18 @@ def download(name: str, to: str | os.PathLike[str], progress: bool = True) -> Pa
         raise InputError(f"cannot download {name!r}; choose from {', '.join(DOWNLOADS)}")
     record, folder = DOWNLOADS[name.lower()], Path(to).expanduser()
     url = f"{os.environ.get('RSVQA_MIRROR', ZENODO).rstrip('/')}/{record.number}"
-    unpacked = any((folder / record.image_folder).glob("*.tif"))
     try:
-        files = _list_files(url, record.lists if unpacked else [*record.lists, record.archive])
+        *lists, archive = _list_files(url, [*record.lists, record.archive])
         folder.mkdir(parents=True, exist_ok=True)
-        _check_room(folder, files, record.archive)
-        own_archive = (folder / record.archive).exists()
-        for file in files:
-            _fetch(f"{url}/files/{quote(file.key)}/content", file, folder, progress)
-        if not unpacked:
-            _unpack(folder / record.archive, folder / record.image_folder)
+        _fetch_all(url, lists, folder, progress)
+        if missing_images(folder, record.prefix, record.splits):
+            own_archive = (folder / archive.key).exists()
+            _fetch_all(url, [archive], folder, progress, unpacked=archive.size)
+            _unpack(folder / archive.key, folder / record.image_folder)
+            if missing := missing_images(folder, record.prefix, record.splits):
+                raise InputError(f"{folder / archive.key} lacks the image {missing[0].name}")
             if not own_archive:
-                (folder / record.archive).unlink()
+                (folder / archive.key).unlink()
     except OSError as error:  # which the errors of requests are too
         raise InputError(
             f"downloading {name} to {folder} failed: {error}; run the command again to go on"
@@ -89,14 +84,17 @@ def _list_files(url: str, names: list[str]) -> list[_File]:
         raise InputError(f"{url} does not list the data set's files ({error})") from error
 
 
-def _check_room(folder: Path, files: list[_File], archive: str) -> None:
-    fetched = sum(file.size for file in files if not (folder / file.key).exists())
-    needed = fetched + sum(file.size for file in files if file.key == archive)
+def _fetch_all(
+    url: str, files: list[_File], folder: Path, progress: bool, unpacked: int = 0
+) -> None:
+    needed = unpacked + sum(file.size for file in files if not (folder / file.key).exists())
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"{folder} has {free / 1e9:.1f} GB free, and downloading and unpacking need "
             f"{needed / 1e9:.1f} GB; choose another folder with --to"
         )
+    for file in files:
+        _fetch(f"{url}/files/{quote(file.key)}/content", file, folder, progress)
 
 
 def _fetch(url: str, file: _File, folder: Path, progress: bool) -> None:
@@ -114,13 +112,13 @@ def _fetch(url: str, file: _File, folder: Path, progress: bool) -> None:
         pooch.retrieve(url, file.checksum, file.key, folder, downloader=downloader)
     except ValueError as error:
         raise InputError(f"{file.key} arrived with a wrong checksum; try again") from error
+    path.chmod(folder.stat().st_mode & 0o666)  # It arrives as a private temporary file.
 
 
 def _unpack(archive: Path, folder: Path) -> None:
     """Copies out the images alone, by their bare names, so nothing can land outside `folder`."""
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        images = Path(scratch, folder.name)
-        images.mkdir()
+        images = Path(scratch)
         try:
             if archive.suffix == ".zip":
                 with zipfile.ZipFile(archive) as zipped:
@@ -132,9 +130,10 @@ def _unpack(archive: Path, folder: Path) -> None:
                         tar.makefile(member, str(images / PurePosixPath(member.name).name))
         except (zipfile.BadZipFile, tarfile.TarError) as error:
             raise InputError(f"{archive} cannot be unpacked: {error}") from error
-        if not any(images.iterdir()):
-            raise InputError(f"{archive} holds no images; move it away and try again")
-        images.rename(folder)
+        folder.mkdir(exist_ok=True)
+        for image in list(images.iterdir()):
+            if not (folder / image.name).exists():
+                image.rename(folder / image.name)
 
 
 def _is_image(name: str) -> bool:

@@ -1,6 +1,7 @@
 """RSVQA-LR and RSVQA-HR (Lobry et al. 2020)."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -36,6 +37,7 @@ class _Answer(msgspec.Struct, gc=False):
 
 class _Image(msgspec.Struct, gc=False):
     id: int
+    active: bool = True
     original_name: str = ""
 
 
@@ -94,15 +96,26 @@ def _read_answers(path: Path, ids: list[int]) -> Column:
         raise InputError(f"{path} has no answer to question {error}; download it again") from None
 
 
+def missing_images(folder: Path, prefix: str, splits: Sequence[str]) -> list[Path]:
+    """The images that these splits list and the folder lacks."""
+    lists = (read_json(folder / f"{prefix}_split_{s}_images.json", _ImageFile) for s in splits)
+    ids = [image.id for listed in lists for image in listed.images if image.active]
+    return [image for image in _image_paths(folder, prefix, ids) if not image.is_file()]
+
+
 def _find_images(folder: Path, prefix: str, ids: list[int]) -> list[Path]:
-    # Unpacking by hand often leaves one more level, named after the archive.
-    usual = ["Images_LR", "Data"] if prefix == "LR" else ["Data", "Images"]
-    places = [folder / usual[0], *(folder / a / b for a in usual for b in usual), folder / usual[1]]
-    place = next((p for p in places if (p / f"{ids[0]}.tif").is_file()), places[0])
-    images = [place / f"{image}.tif" for image in ids]
+    images = _image_paths(folder, prefix, ids)
     if missing := [image for image in images if not image.is_file()]:
         raise InputError(
             f"image {missing[0]} not found ({len(missing):,} of {len(images):,} are missing); "
-            f"unpack the data set's images into {place}"
+            f"unpack the data set's images into {missing[0].parent}"
         )
     return images
+
+
+def _image_paths(folder: Path, prefix: str, ids: list[int]) -> list[Path]:
+    # Unpacking by hand often leaves one more level, named after the archive.
+    usual = ["Images_LR", "Data"] if prefix == "LR" else ["Data", "Images"]
+    places = [folder / usual[0], *(folder / a / b for a in usual for b in usual), folder / usual[1]]
+    place = next((p for p in places if any(p.glob("*.tif"))), places[0])
+    return [place / f"{image}.tif" for image in ids]
