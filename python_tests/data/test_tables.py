@@ -135,6 +135,7 @@ def test_typed_cells_are_read_as_they_are_shown(folder):
         ("image,question,answer,Answer\ntiles/0.png,q,a,b", "2 columns named answer"),
         ("T\n\nimage,question,answer\n\ntiles/x.png,q,a", "row 5: image 'tiles/x.png' not found"),
         ("image,question,answer\n,q,a", "row 2: no image"),
+        ("image,question,answer\ntiles/0.png,,a", "row 2: no question"),
         ("image,question,answer\ntiles/0.png,q,a\ntiles/0.png,?,a", "row 3: .* no words"),
         (f"image,question,answer\ntiles/0.png,{'w ' * 257},a", "row 2: .* limit of 256"),
         ("image,question,answer\ntiles/0.png,q,a\ntiles/0.png,q, ", "row 3: no answer"),

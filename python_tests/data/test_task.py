@@ -58,6 +58,12 @@ def test_answers_are_text_compared_without_case_and_spaces():
     assert [answers[c] for c in classes[:7]] == ["yes", "yes", "yes", "3", "3", "3", "007"]
 
 
+def test_a_decimal_comma_equals_a_point_and_keeps_its_spelling():
+    assert Task().answer_vocabulary(answered("2,5", "2,5", "2.5", "2,500")) == ["2,5", "2,500"]
+    assert Task().score(answered("2,5", "25"), ["2.5"], [0, 0]).tolist() == [1, 0]
+    assert Task("areas").truth(answered("10,5 m²")).tolist() == ["between 10 and 100"]
+
+
 def test_an_unseen_answer_counts_as_wrong():
     questions = answered("YES", "maybe", "no")
     assert Task().targets(questions, ["no", "yes"]).tolist() == [1, UNSEEN, 0]

@@ -16,8 +16,14 @@ _UPPER_EDGES = (0, 10, 100, 1000)
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,](?:00?|0000+)")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?:[, '][0-9]{3})+")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[0-9]+\.[0-9]{3}")
+_DECIMAL_COMMA = re.compile(r"^(-?[0-9]+),([0-9]{1,2})(?![0-9,])")
 _SQUARE_METRES = re.compile(r"(?<=[0-9]) ?m2\b")
 _AMOUNTS = {"counts": re.compile(r"([0-9]+)"), "areas": re.compile(r"([0-9]+(?:\.[0-9]+)?) ?m2")}
+
+
+def answer_key(answer: str) -> str:
+    """Spelled answers with the same key are one answer: `Yes` and `yes`, or `2,5` and `2.5`."""
+    return _DECIMAL_COMMA.sub(r"\1.\2", answer.casefold())
 
 
 def spell_answer(answer: str, bins: AnswerBins) -> str:
@@ -27,7 +33,7 @@ def spell_answer(answer: str, bins: AnswerBins) -> str:
         answer = whole[1]
     if bins == "none":
         return answer
-    plain = unicodedata.normalize("NFKC", answer).casefold()  # m² is m2
+    plain = answer_key(unicodedata.normalize("NFKC", answer))  # m² is m2
     if bins == "counts" and _THOUSANDS_OR_DECIMALS.fullmatch(plain):
         raise InputError(f"the count {answer!r} could be thousands or decimals; write digits only")
     if grouped := _THOUSANDS.match(plain):

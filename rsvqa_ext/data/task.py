@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rsvqa_ext.data import vqa_score
-from rsvqa_ext.data.answers import AnswerBins, spell_answer
+from rsvqa_ext.data.answers import AnswerBins, answer_key, spell_answer
 from rsvqa_ext.data.questions import Column, Questions
 from rsvqa_ext.errors import InputError
 
@@ -45,10 +45,10 @@ class Task(msgspec.Struct, frozen=True):
         totals: Counter[str] = Counter()
         spellings: dict[str, str] = {}
         for negated, answer in sorted(zip((-c for c in counts), truth.values, strict=True)):
-            totals[answer.casefold()] -= negated
-            spellings.setdefault(answer.casefold(), answer)
+            totals[answer_key(answer)] -= negated
+            spellings.setdefault(answer_key(answer), answer)
         frequent = (+totals).most_common(self.soft_answers if self.soft else None)
-        old = {answer.casefold() for answer in known}
+        old = {answer_key(answer) for answer in known}
         answers = [*known, *(spellings[key] for key, _ in frequent if key not in old)]
         if len(answers) > MAX_ANSWERS:
             raise InputError(
@@ -100,8 +100,8 @@ def _references(questions: Questions) -> Column:
 
 
 def _classes(column: Column, answers: Sequence[str]) -> NDArray[np.int32]:
-    positions = {answer.casefold(): position for position, answer in enumerate(answers)}
-    classes = [positions.get(value.casefold(), UNSEEN) for value in column.values]
+    positions = {answer_key(answer): position for position, answer in enumerate(answers)}
+    classes = [positions.get(answer_key(value), UNSEEN) for value in column.values]
     return np.array(classes, np.int32)[column.codes]
 
 

@@ -79,7 +79,8 @@ def _read_questions(sheet: Sheet) -> Questions:
         try:
             split_words(question)
         except InputError as error:
-            raise sheet.error(_first_row(text, code), str(error)) from None
+            problem = str(error) if question else "no question; fill it in, or remove the row"
+            raise sheet.error(_first_row(text, code), problem) from None
     images = _find_images(sheet)
     return Questions(
         images=[Path(image) for image in images.values],
