@@ -19,8 +19,11 @@ class BiLstmEncoder(nn.Module):
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         words = self.embedding(tokens, lengths)
-        rightward = self.rightward(words)[0]
-        leftward = _reverse(self.leftward(_reverse(words, lengths))[0], lengths)
+        words = words.to(self.rightward.weight_ih_l0.dtype)
+        # Autocast would ask oneDNN for bfloat16 even on a CPU that lacks it, and cuDNN for float16.
+        with torch.autocast(words.device.type, enabled=False):
+            rightward = self.rightward(words)[0]
+            leftward = _reverse(self.leftward(_reverse(words, lengths))[0], lengths)
         return torch.cat([rightward, leftward], dim=2)  # (questions, positions, width)
 
 
