@@ -4,12 +4,17 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 from python_tests.features import cases
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.features import Extractor, FeatureCache
+from rsvqa_ext.features.backbones import prepare
 from rsvqa_ext.features.batch_norm import fold_batch_norms
+from rsvqa_ext.features.convolutions import Winograd
+from rsvqa_ext.features.residual_blocks import FusedBlock
 
 RGB = cases.noise(0)
 
@@ -55,6 +60,41 @@ def test_convolutional_maps_match_with_every_norm_folded(tmp_path, name, precisi
     extractor = cases.extractor(name, tmp_path / "w.pth", precision=precision)
     assert error(maps(extractor), plain_features(model, RGB)) < tolerance
     assert not any(isinstance(m, nn.BatchNorm2d) for m in extractor._network.modules())
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "fused"),
+    [
+        ("resnet10t", {}, 4),
+        ("resnet14t", {}, 4),
+        ("resnet14t", {"cardinality": 8, "base_width": 16, "output_stride": 16}, 4),
+        ("resnet10t", {"block_args": {"attn_layer": "se"}}, 0),
+        ("resnet10t", {"act_layer": "silu"}, 0),
+    ],
+    ids=["basic", "bottleneck", "grouped and dilated", "squeeze and excite", "silu"],
+)
+@torch.no_grad()
+def test_residual_blocks_are_fused_only_where_that_is_the_same_function(name, options, fused):
+    torch.manual_seed(0)
+    model = stirred(timm.create_model(name, num_classes=0, global_pool="", **options))
+    model.size, images = (32, 32), torch.randn(2, 3, 72, 40)
+    network = prepare(model, torch.device("cpu"), torch.float32)
+    for batch in (images, images[:1, :, :33]):  # The weights are laid out for the first shape.
+        assert error(network(batch), model(batch)) < 1e-5
+    if torch.cpu.get_capabilities().get("avx2"):
+        assert sum(isinstance(block, FusedBlock) for block in network.modules()) == fused
+
+
+@given(st.tuples(*[st.integers(1, 11)] * 5), st.booleans(), st.booleans())
+@torch.no_grad()
+def test_winograds_convolution_at_any_size(sizes, bias, with_shortcut):
+    torch.manual_seed(0)
+    images, inputs, outputs, height, width = sizes
+    layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias)
+    maps = torch.randn(images, inputs, height, width)
+    shortcut = torch.randn(images, outputs, height, width) if with_shortcut else None
+    expected = (layer(maps) + (shortcut if with_shortcut else 0)).relu()
+    torch.testing.assert_close(Winograd(layer)(maps, shortcut), expected, atol=5e-5, rtol=0)
 
 
 def test_a_norm_whose_input_has_a_second_reader_is_not_folded():

@@ -29,10 +29,15 @@ def load_backbone(name: str, checkpoint: Path | None, size: tuple[int, int]) -> 
 
 
 def prepare(backbone: Backbone, device: torch.device, dtype: torch.dtype) -> nn.Module:
-    """The same function in its fastest form: norms folded, channels-last, in `dtype`."""
+    """The same function in its fastest form: norms folded, channels-last, fused, in `dtype`."""
     probe = torch.linspace(-2, 2, 3 * backbone.size[0] * backbone.size[1]).mul(1e3).sin()
     folded = fold_batch_norms(backbone, probe.view(1, 3, *backbone.size))
-    return folded.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    folded.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if folded is not backbone and _onednn_computes(device, dtype):
+        from rsvqa_ext.features.residual_blocks import fuse_residual_blocks
+
+        fuse_residual_blocks(folded)
+    return folded
 
 
 def fast_bfloat16(device: torch.device) -> bool:
@@ -41,3 +46,9 @@ def fast_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     has = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))
+
+
+def _onednn_computes(device: torch.device, dtype: torch.dtype) -> bool:
+    x86 = device.type == "cpu" and torch.cpu.get_capabilities().get("avx2", False)
+    native = dtype == torch.float32 or fast_bfloat16(device)
+    return x86 and native and torch.backends.mkldnn.is_available()
