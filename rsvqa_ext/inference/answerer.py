@@ -163,7 +163,7 @@ class Answerer:
         """A sentence for each question that the model cannot read in full."""
         notes, manifest = [], self.manifest
         for question in questions:
-            words, limit = split_words(question), manifest.recipe.max_words
+            words, limit = split_words(question), manifest.max_words
             if manifest.text_encoder is not None:
                 continue
             if unknown := manifest.vocabulary.unknown_words(question):

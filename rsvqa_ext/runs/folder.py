@@ -142,6 +142,14 @@ class Run:
         self._write(SEEN, msgspec.json.encode(sorted(set(seen_images))))
         self.write_manifest(manifest)
 
+    def discard_untrained(self, manifest: Manifest) -> None:
+        """Undo `create` unless an epoch was saved, so that a corrected command can use the name."""
+        if not (self.path / STATE).exists():
+            for path in filter(
+                None, (self.path / MANIFEST, self.path / SEEN, self.checkpoint(manifest))
+            ):
+                path.unlink(missing_ok=True)
+
     def write_manifest(self, manifest: Manifest) -> None:
         self._write(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 

@@ -16,6 +16,7 @@ from rsvqa_ext.runs.recipe import PATHS, Recipe
 
 DEFAULT_RECIPE = "easy2hard"
 BUILT_IN = Path(__file__).with_name("recipes")
+ABBREVIATIONS = {"lr": "learning_rate", "bs": "batch_size", "wd": "weight_decay"}
 
 Settings = Mapping[str, Any]  # by dotted key, such as "model.easy2hard.cga"
 
@@ -140,6 +141,7 @@ def _known(values: dict[str, Any], where: str) -> dict[str, Any]:
 
 def _likeness(key: str, known: str) -> float:
     """People mistype a key, leave its table out, or write only its table."""
+    key = ABBREVIATIONS.get(key.lower(), key)
     forms = (known, known.rpartition(".")[2], known.partition(".")[0])
     return max(difflib.SequenceMatcher(None, key.lower(), form).ratio() for form in forms)
 
@@ -149,7 +151,7 @@ def _parse(text: str, kind: inspect.Type) -> Any:
     if inspect.NoneType in kinds and text.lower() in ("", "none", "null"):
         return None
     if inspect.StrType in kinds:
-        return text
+        return text[1:-1] if len(text) > 1 and text[0] == text[-1] in "'\"" else text
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:

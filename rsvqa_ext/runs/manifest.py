@@ -14,6 +14,7 @@ from rsvqa_ext.models import ModelFactory, Sizes, build_model
 from rsvqa_ext.runs.recipe import Recipe
 
 FORMAT = 1  # Raise it with any change that an earlier release would misread.
+VQA_V2_WORDS = 14  # as in the JGRCAN paper and in MCAN
 
 
 class TrainingData(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,11 +59,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """Whether each answer is scored by itself, rather than by a softmax over all."""
         return self.task.soft or self.recipe.loss == "binary_cross_entropy"
 
+    @property
+    def max_words(self) -> int | None:
+        """Where questions are cut. Unless the recipe says so, only VQA-v2's are."""
+        return self.recipe.max_words or (VQA_V2_WORDS if self.data.name == "vqa-v2" else None)
+
     def encode(self, questions: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """Padded tokens (questions, longest) and lengths."""
         if self.text_encoder is not None:
             return self.text_encoder.encode(questions)
-        return self.vocabulary.encode(questions, self.recipe.max_words)
+        return self.vocabulary.encode(questions, self.max_words)
 
     def new_model(self, factory: ModelFactory | None = None) -> nn.Module:
         """The run's model with fresh weights."""

@@ -31,7 +31,7 @@ class Recipe(DataSettings, frozen=True, kw_only=True, forbid_unknown_fields=True
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     train_splits: Annotated[tuple[str, ...], Meta(min_length=1)] = ("train",)
     val_split: str | None = "val"
-    max_words: Count | None = None  # longer questions are cut
+    max_words: Count | None = None  # longer questions are cut; by default only VQA-v2's, to 14
     bands: tuple[int, ...] | None = None
     range: tuple[float, float] | None = None
     backbone: str = "resnet50.a1_in1k"

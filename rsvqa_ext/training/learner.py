@@ -6,7 +6,7 @@ one tensor, and read once at the end.
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -118,15 +118,20 @@ class Learner:
         age = None
         if self.curriculum:
             weight, age = weight * self.curriculum.weights[rows], self.curriculum.age
-        mixed = self.dtype != torch.float32
-        # A graph would replay stale casts if autocast kept them.
-        with torch.autocast(rows.device.type, self.dtype, mixed, not self.recipe.cuda_graph):
+        with self._autocast():
             logits = self._forward(Batch(**batch))
         loss, losses, weights = self.loss(logits, rows, weight, age)
         # From the mean over this pass to its part of the mean over the update, however that is
         # cut up or padded. DistributedDataParallel divides by the number of processes.
         self.optimiser.backward(loss * (len(rows) * self.processes.count / total))
         return torch.stack([losses, weights])
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        if self.dtype == torch.float32:
+            return nullcontext()
+        # A graph would replay stale casts if autocast kept them.
+        keep_casts = not self.recipe.cuda_graph
+        return torch.autocast(self.processes.device.type, self.dtype, cache_enabled=keep_casts)
 
 
 def check_learner(manifest: Manifest, processes: Processes) -> None:

@@ -60,10 +60,11 @@ def _train(learner: Learner, number: int, advance: Advance) -> Epoch:
     seconds = time.perf_counter() - start
     largest = torch.nn.utils.get_total_norm(learner.optimiser.parameters.values(), torch.inf)
     if not (np.isfinite(losses).all() and largest.isfinite()):
-        kept = f"The run keeps its state after epoch {number}" if number else "Nothing was saved"
+        kept = f"the run keeps its state after epoch {number}, so --resume it"
         raise InputError(
-            f"the loss stopped being finite in epoch {number + 1}. {kept}; train again with a "
-            "lower learning_rate, with clip_norm, or with precision=float32"
+            f"the loss stopped being finite in epoch {number + 1}; "
+            f"{kept if number else 'train again'} with a lower learning_rate, with clip_norm, "
+            "or with precision=float32"
         )
     types = learner.feed.questions.types
     return Epoch(

@@ -8,7 +8,15 @@ from rsvqa_ext.runs import Manifest, Recipe, Run
 from rsvqa_ext.runs.loading import flatten
 from rsvqa_ext.training.preparing import Material
 
-CHANGEABLE = ("epochs", "patience", "accumulation", "precision", "cuda_graph")
+CHANGEABLE = (
+    "epochs",
+    "patience",
+    "learning_rate",
+    "clip_norm",
+    "accumulation",
+    "precision",
+    "cuda_graph",
+)
 
 
 def continued_recipe(run: Run, stored: Recipe, wanted: Recipe) -> Recipe:

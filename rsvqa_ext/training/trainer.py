@@ -56,10 +56,13 @@ class Trainer:
             held.enter_context(torch.random.fork_rng(gpus))
             reporter = Reporter(self._quiet or not processes.writes)
             stored, state = processes.once(lambda: self._open(held))
+            if self._resume and stored is None:
+                reporter.note(f"{self.run.path} holds no run to resume, so a new one starts")
             material, manifest, extractor = self._prepare(stored, processes.device, reporter)
             check_learner(manifest, processes)
             model = self._model(manifest, state).to(processes.device)
-            train, *val = _feeds(manifest, material, extractor, processes, reporter)
+            train, *others = _feeds(manifest, material, extractor, processes, reporter)
+            val = others[0] if others else None
             del extractor  # with its backbone
             learner = Learner(model, manifest, train, processes)
             if state is not None:
@@ -73,10 +76,16 @@ class Trainer:
                     self.run.write_manifest(manifest)
                 if state is not None:
                     self.run.publish(state)
+                    self.run.weights()  # Damage is reported now, and not after hours of training.
 
             processes.once(begin)
             done = [] if state is None else state.epochs
-            return train_to_end(self.run, manifest, learner, next(iter(val), None), done, reporter)
+            try:
+                return train_to_end(self.run, manifest, learner, val, done, reporter)
+            except Exception:
+                if stored is None and processes.writes:
+                    self.run.discard_untrained(manifest)
+                raise
 
     def _open(self, held: ExitStack) -> tuple[Manifest | None, State | None]:
         """What is stored. A new run's folder is not touched until training can start."""
