@@ -49,14 +49,22 @@ def read_settings(
 
 
 def open_run(
-    run: Path, device: str | None, bands: str | None, range: str | None, quiet: bool = False
+    run: Path,
+    device: str | None,
+    bands: str | None,
+    range: str | None,
+    quiet: bool = False,
+    *,
+    cache: bool = False,
 ) -> "Answerer":
     """A run, with the command line's say on how images are read."""
     from rsvqa_ext.inference import load
     from rsvqa_ext.runs import load_recipe
 
     pixels = load_recipe(settings=read_settings(None, bands, range)).pixels
-    return load(run, device=device, bands=pixels.bands, range=pixels.range, quiet=quiet)
+    return load(
+        run, device=device, bands=pixels.bands, range=pixels.range, cache=cache, quiet=quiet
+    )
 
 
 def print_json(result: object) -> None:

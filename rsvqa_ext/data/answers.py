@@ -1,5 +1,6 @@
 """How an answer is spelled, and the bins in which RSVQA scores counts and areas."""
 
+import math
 import re
 import unicodedata
 from bisect import bisect_left
@@ -24,6 +25,13 @@ _AMOUNTS = {"counts": re.compile(r"([0-9]+)"), "areas": re.compile(r"([0-9]+(?:\
 def answer_key(answer: str) -> str:
     """Spelled answers with the same key are one answer: `Yes` and `yes`, or `2,5` and `2.5`."""
     return _DECIMAL_COMMA.sub(r"\1.\2", answer.casefold())
+
+
+def amount_rank(answer: str) -> float | None:
+    """A number to sort a whole number or a bin by, and None for any other answer."""
+    if answer in BINS:
+        return (*_UPPER_EDGES, math.inf)[BINS.index(answer)]
+    return float(answer) if _AMOUNTS["counts"].fullmatch(answer) else None
 
 
 def spell_answer(answer: str, bins: AnswerBins) -> str:

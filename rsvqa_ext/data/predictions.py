@@ -3,7 +3,6 @@
 import csv
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rsvqa_ext.data.dataset import Dataset
+from rsvqa_ext.data.outputs import check_output, replacing
 from rsvqa_ext.data.questions import Questions
 from rsvqa_ext.data.sheets import cell_text, column_name
 from rsvqa_ext.errors import InputError
@@ -27,16 +27,7 @@ _Rows = Iterator[Sequence[Any]]  # the header first
 
 def check_predictions_path(out: str | os.PathLike[str], dataset: Dataset) -> None:
     """Refuses a path that cannot take the predictions, before the work of making them."""
-    out = Path(out)
-    if out.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"{out}: end the predictions' file name in {', '.join(_SUFFIXES)}")
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; give the predictions a file name")
-    if out.exists() and out.samefile(dataset.path):
-        raise InputError(f"{out} is the table being read; give the predictions another name")
-    folder = next(parent for parent in out.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"cannot write {out}: {folder} is not a writable folder")
+    check_output(out, _SUFFIXES, dataset.path, "table")
 
 
 def write_predictions(
@@ -65,13 +56,8 @@ def write_predictions(
         ".jsonl": _write_json_lines,
         ".json": _write_json,
     }
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-            writers[suffix](Path(scratch, out.name), rows)
-            Path(scratch, out.name).replace(out)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    with replacing(out) as partial:
+        writers[suffix](partial, rows)
 
 
 def _input_rows(dataset: Dataset, questions: Questions) -> _Rows:

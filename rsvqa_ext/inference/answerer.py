@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, cast, overload
 
@@ -27,7 +28,7 @@ from rsvqa_ext.data import (
     write_predictions,
 )
 from rsvqa_ext.errors import InputError
-from rsvqa_ext.features import Extractor, Features
+from rsvqa_ext.features import Extractor, FeatureCache, Features
 from rsvqa_ext.inference import scores
 from rsvqa_ext.inference.classifying import Choices, classify, pass_size, probabilities
 from rsvqa_ext.inference.devices import choose_device, send
@@ -85,6 +86,8 @@ class Answerer:
 
     `model` is the factory that the run was trained with, if any. `bands` and `range` say how to
     read images, and default to the run's. `quiet` turns off notes and progress on standard error.
+    With `cache`, `ask` keeps each file's features in the feature cache, so that a later process
+    need not even load the backbone.
     """
 
     def __init__(
@@ -95,6 +98,7 @@ class Answerer:
         device: str | torch.device | None = None,
         bands: Sequence[int] | None = None,
         range: tuple[float, float] | None = None,
+        cache: bool = False,
         quiet: bool = False,
     ) -> None:
         self.run = Run(run)
@@ -109,6 +113,7 @@ class Answerer:
         self.run.restore(self.model, weights)
         self.model.to(self.device).eval()
         self.extractor = Extractor(manifest.features, self.device, self.run.checkpoint(manifest))
+        self._cache = cache
         self._remembered: dict[str, Seen] = {}  # the most recently used last
 
     @overload
@@ -223,9 +228,16 @@ class Answerer:
         if (found := self._remembered.pop(key, None)) is None:
             pictures = [picture or read_picture(cast(Location, image), self.pixels)]
             notes = self.picture_notes(pictures)
-            found = Seen(self.prepare(pictures), notes)
+            cached = self._cached(cast(Location, image)) if picture is None else None
+            found = Seen(cached or self.prepare(pictures), notes)
         self._remembered = dict([*self._remembered.items(), (key, found)][-REMEMBERED_IMAGES:])
         return found
+
+    def _cached(self, path: Location) -> Features | None:
+        if self._cache:
+            with suppress(InputError):  # An answer needs no writable cache; other faults recur.
+                return FeatureCache(self.extractor, [path], self.pixels).read([0])
+        return None
 
     def _open(self, data: Location | None) -> Dataset:
         path = self.manifest.data.path if data is None else data

@@ -22,6 +22,7 @@ class Reporter:
         self.console = Console(
             stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
         )
+        self._recorded: list[str] | None = None
 
     def say(self, line: str) -> None:
         """Print a line, above the bar if there is one."""
@@ -31,6 +32,17 @@ class Reporter:
         """Print what the user should know, each thing once."""
         for note in dict.fromkeys(notes):
             self.say(f"Note: {note}")
+            if self._recorded is not None:
+                self._recorded.append(note)
+
+    @contextmanager
+    def recording(self) -> Iterator[list[str]]:
+        """A list that gathers the block's notes, printed or not."""
+        self._recorded = []
+        try:
+            yield self._recorded
+        finally:
+            self._recorded = None
 
     @contextmanager
     def bar(self, label: str) -> Iterator[Advance]:

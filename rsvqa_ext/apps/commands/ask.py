@@ -22,7 +22,7 @@ def ask(
     from rsvqa_ext.data import check_image
 
     check_image(image)  # before torch, which takes seconds to load
-    answerer = options.open_run(run, device, bands, range, quiet)
+    answerer = options.open_run(run, device, bands, range, quiet, cache=True)
     if len(questions) > 1 and all(len(question.split()) == 1 for question in questions):
         answerer.reporter.note("each word is taken as a question; put a whole question in quotes")
     answers = answerer.ask(image, questions)
