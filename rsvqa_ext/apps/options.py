@@ -8,6 +8,7 @@ import msgspec
 from typer import Argument, Option
 
 if TYPE_CHECKING:
+    from rsvqa_ext.data import Pixels
     from rsvqa_ext.inference import Answerer
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `rsvqa train` wrote.")]
@@ -48,6 +49,13 @@ def read_settings(
     return parse_settings([*(assignments or ()), *pixels])
 
 
+def read_pixels(bands: str | None, range: str | None) -> "Pixels":
+    """`--bands` and `--range` as they were typed."""
+    from rsvqa_ext.runs import load_recipe
+
+    return load_recipe(settings=read_settings(None, bands, range)).pixels
+
+
 def open_run(
     run: Path,
     device: str | None,
@@ -59,12 +67,16 @@ def open_run(
 ) -> "Answerer":
     """A run, with the command line's say on how images are read."""
     from rsvqa_ext.inference import load
-    from rsvqa_ext.runs import load_recipe
 
-    pixels = load_recipe(settings=read_settings(None, bands, range)).pixels
+    pixels = read_pixels(bands, range)
     return load(
         run, device=device, bands=pixels.bands, range=pixels.range, cache=cache, quiet=quiet
     )
+
+
+def note_unquoted(answerer: "Answerer", questions: Sequence[str]) -> None:
+    if len(questions) > 1 and all(len(question.split()) == 1 for question in questions):
+        answerer.reporter.note("each word is taken as a question; put a whole question in quotes")
 
 
 def print_json(result: object) -> None:

@@ -72,6 +72,7 @@ class Examination(NamedTuple):
     questions: Questions
     choices: Choices
     scores: scores.Scores
+    notes: list[str]  # why the score may mislead
 
 
 class Seen(NamedTuple):
@@ -184,8 +185,9 @@ class Answerer:
     def examine(self, data: Location | None = None, split: str | None = None) -> Examination:
         """`evaluate`, keeping the answer to every question."""
         dataset = self._open(data)
-        name, questions, left_out = questions_to_score(self.run, dataset, split, self.reporter)
-        feed = self._feed(questions)
+        with self.reporter.recording() as notes:
+            name, questions, left_out = questions_to_score(self.run, dataset, split, self.reporter)
+            feed = self._feed(questions)
         choices, right = self._score(feed, "Scoring")
         shuffled = None
         if len(questions.images) > 1:
@@ -201,7 +203,7 @@ class Answerer:
             images=len(questions.images),
             left_out=left_out,
         )
-        return Examination(evaluation, questions, choices, right)
+        return Examination(evaluation, questions, choices, right, notes)
 
     def predict(
         self, data: Location, out: Location | None = None, split: str | None = None

@@ -23,8 +23,7 @@ def ask(
 
     check_image(image)  # before torch, which takes seconds to load
     answerer = options.open_run(run, device, bands, range, quiet, cache=True)
-    if len(questions) > 1 and all(len(question.split()) == 1 for question in questions):
-        answerer.reporter.note("each word is taken as a question; put a whole question in quotes")
+    options.note_unquoted(answerer, questions)
     answers = answerer.ask(image, questions)
     if json:
         options.print_json(answers)
