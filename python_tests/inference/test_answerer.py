@@ -98,6 +98,16 @@ def test_an_image_seen_before_skips_the_backbone_until_it_is_replaced(
     assert first != answerer.ask(path, QUESTION) == answerer.ask(Image.open(other), QUESTION)
 
 
+def test_with_the_cache_a_later_process_skips_the_backbone(
+    run, image, tmp_path, monkeypatch, extractions
+):
+    monkeypatch.setenv("RSVQA_CACHE", str(tmp_path))
+    first, second = (load(run, cache=True).ask(image, QUESTION) for _ in range(2))
+    assert len(extractions) == 1
+    monkeypatch.setenv("RSVQA_CACHE", str(image))  # where nothing can be written
+    assert first == second == load(run, cache=True).ask(image, QUESTION)
+
+
 def test_a_table_without_splits_is_scored_on_images_that_the_run_never_saw(answerer, table):
     rows, columns = cases.read_rows(table), ["image", "question", "answer"]
     result = answerer.evaluate(cases.write_rows(table.with_name("unsplit.csv"), rows, columns))
