@@ -12,7 +12,8 @@ from python_tests.models import cases
 from rsvqa_ext.data import Vocabulary
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.features import TextEncoder, load_pretrained
-from rsvqa_ext.models import Batch, QuestionSettings, build_model
+from rsvqa_ext.models import Batch, PretrainedEmbedding, QuestionSettings, build_model
+from rsvqa_ext.models.embedding import TAKE_ADDITIVE_MASK
 
 QUESTIONS = ["Is there a road?", "Are there more roads than ponds at the top?", "Is there a road?"]
 VOCABULARY = Vocabulary().extended(QUESTIONS)
@@ -108,6 +109,19 @@ def assert_token_outputs_match(name, settings):
 @BOTH
 def test_token_outputs_match_the_encoders_own_and_stay_frozen(bert, settings):
     assert_token_outputs_match(bert, settings)
+
+
+@pytest.mark.parametrize("model_type", TAKE_ADDITIVE_MASK)
+def test_padding_is_masked_without_reading_the_mask_on_the_host(model_type):
+    pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 9}
+    embedding = PretrainedEmbedding({"model_type": model_type, **sizes})
+    tokens, lengths = torch.tensor([[3, 4, 5, 6], [7, 8, 0, 0]]), torch.tensor([4, 2])
+    with torch.profiler.profile() as profile:
+        vectors = embedding(tokens, lengths)
+    assert "aten::_local_scalar_dense" not in {event.name for event in profile.events()}
+    alone = embedding.encoder(input_ids=tokens[1:, :2]).last_hidden_state
+    torch.testing.assert_close(vectors[1:, :2], alone)
 
 
 @pytest.mark.network

@@ -5,6 +5,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+# These encoders take a finished attention mask. Given a plain one, `transformers` reads on the
+# host whether it has any padding, which stalls a GPU at every step.
+TAKE_ADDITIVE_MASK = ("bert", "distilbert", "roberta", "xlm-roberta")
+
 
 def within(lengths: Tensor, positions: int) -> Tensor:
     """(rows, positions), true where a position is not padding."""
@@ -45,6 +49,8 @@ class PretrainedEmbedding(nn.Module):
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         mask = within(lengths, tokens.shape[1])
+        if self.encoder.config.model_type in TAKE_ADDITIVE_MASK:
+            mask = torch.where(mask, 0.0, -torch.inf)[:, None, None].to(self.encoder.dtype)
         vectors: Tensor = self.encoder(input_ids=tokens, attention_mask=mask).last_hidden_state
         return vectors
 
