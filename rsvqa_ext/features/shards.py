@@ -32,6 +32,8 @@ class Shards:
         """Takes up the shards that any process has published since the last call."""
         names = {path.name for path in self.folder.glob("*" + SUFFIX)}
         for name in sorted(names - self._seen):
+            if not self.missing:
+                return
             self._seen.add(name)
             try:
                 self._map(self.folder / name)
