@@ -39,6 +39,8 @@ struct Backend {
   Kernel<Attention> attention;
   Kernel<Loss> weighted_loss;
   Kernel<ResidualNorm> residual_layer_norm;
+  Kernel<Gru> gru = {};  // on a GPU, cuDNN and cuBLAS do these two
+  Kernel<Linear> linear = {};
 };
 
 }  // namespace rsvqa

@@ -147,4 +147,40 @@ struct ResidualNorm {
   void *grad_weight, *grad_bias;  // [sum]
 };
 
+// A GRU's state after each question's last word, with the gates in torch's order (reset, update,
+// new). CPU only.
+struct Gru {
+  static constexpr int saved = 5;  // the three gates, the new gate's recurrent term, and the state
+
+  Dtype dtype;
+  int64_t questions, positions, words, width;
+
+  const void* word_gates;  // (words, 3 * width): each word's input to the gates
+  const int64_t* tokens;   // (questions, positions), in range up to the question's length
+  const int64_t* lengths;  // (questions)
+  const void* weight;      // [sum] (3 * width, width)
+  const void* bias;        // [sum] (3 * width)
+  void* output;            // (questions, width)
+  void* steps;             // (distinct prefixes, saved, width); the empty prefix is the first
+
+  const void* grad_output;
+  void* grad_word_gates;
+  void *grad_weight, *grad_bias;  // [sum]
+};
+
+// output = input @ weight.T + bias. CPU only.
+struct Linear {
+  Dtype dtype;
+  int64_t rows, inputs, outputs;
+
+  const void* input;   // (rows, inputs)
+  const void* weight;  // [sum] (outputs, inputs)
+  const void* bias;    // [sum] (outputs), or null
+  void* output;        // (rows, outputs)
+
+  const void* grad_output;
+  void* grad_input;               // null when not wanted
+  void *grad_weight, *grad_bias;  // [sum]
+};
+
 }  // namespace rsvqa

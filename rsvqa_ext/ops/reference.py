@@ -26,6 +26,11 @@ def sum_dtype(tensor: Tensor) -> torch.dtype:
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
+def is_channels_last(maps: Tensor) -> bool:
+    """Whether the channels of (images, channels, height, width) lie side by side in memory."""
+    return not maps.is_contiguous() and bool(maps.stride(1) == 1)
+
+
 def affine_sample(
     input: Tensor,
     theta: Tensor,
@@ -40,11 +45,10 @@ def affine_sample(
     if maps.numel() == 0:  # affine_grid refuses these
         return (maps.sum() + theta.sum()).to(input.dtype).expand(shape)
     finite = theta.isfinite().flatten(1).all(1)[:, None, None]
-    with torch.autocast(input.device.type, enabled=False):
+    with _without_autocast(input):
         grid = F.affine_grid(theta.where(finite, 0).to(maps.dtype), shape, align_corners)
         sampled = F.grid_sample(maps, grid, "bilinear", padding_mode, align_corners)
-    channels_last = not input.is_contiguous() and input.stride(1) == 1
-    layout = torch.channels_last if channels_last else torch.contiguous_format
+    layout = torch.channels_last if is_channels_last(input) else torch.contiguous_format
     return sampled.where(finite[:, None], math.nan).to(input.dtype, memory_format=layout)
 
 
@@ -86,7 +90,7 @@ def locate_crops(
     keys: Tensor, guide: Tensor, weight: Tensor, bias: Tensor, *, index: Tensor | None = None
 ) -> Tensor:
     dtype = sum_dtype(keys)
-    with torch.autocast(keys.device.type, enabled=False):
+    with _without_autocast(keys):
         groups = _mixed(keys, guide, index).to(dtype).unflatten(2, (len(weight), weight.shape[3]))
         return torch.einsum("nlkc,kolc->nko", groups, weight.to(dtype)) + bias.to(dtype)
 
@@ -125,6 +129,24 @@ def residual_layer_norm(
     return normed.to(total.dtype)
 
 
+def gru(
+    word_gates: Tensor, weight: Tensor, bias: Tensor, tokens: Tensor, lengths: Tensor
+) -> Tensor:
+    state = word_gates.new_zeros(len(tokens), weight.shape[1])
+    for position, words in enumerate(tokens.unbind(1)):
+        within = position < lengths
+        given = word_gates.index_select(0, words.where(within, 0)).chunk(3, dim=1)
+        recurrent = F.linear(state, weight.to(state.dtype), bias.to(state.dtype)).chunk(3, dim=1)
+        reset, update = (given[0] + recurrent[0]).sigmoid(), (given[1] + recurrent[1]).sigmoid()
+        new = (given[2] + reset * recurrent[2]).tanh()
+        state = (new + update * (state - new)).where(within[:, None], state)
+    return state
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return F.linear(input, weight, bias)
+
+
 def weighted_cross_entropy(
     logits: Tensor,
     target: Tensor,
@@ -148,6 +170,10 @@ def weighted_binary_cross_entropy(
         logits.to(dtype), target.detach().to(dtype), reduction="none"
     )
     return _weigh(each.sum(1), weight, age)
+
+
+def _without_autocast(tensor: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
 
 
 def _per_question(maps: Tensor, index: Tensor | None) -> Tensor:

@@ -1,0 +1,62 @@
+"""The end of a transformer's unit: dropout, the residual sum and layer normalisation."""
+
+from typing import Any
+
+from torch import Tensor
+
+from rsvqa_ext.ops import reference
+from rsvqa_ext.ops.backend import has_kernels
+from rsvqa_ext.ops.registration import (
+    as_rows,
+    as_sums,
+    autocast,
+    dropout_seed,
+    kernels,
+    like,
+    register,
+)
+
+
+def residual_layer_norm(
+    input: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    dropout_p: float = 0.0,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`layer_norm(residual + dropout(input))` over the last dimension."""
+    if not has_kernels(input):
+        return reference.residual_layer_norm(
+            input, residual, weight, bias, dropout_p=dropout_p, eps=eps
+        )
+    if residual.shape != input.shape:
+        raise ValueError(
+            f"residual must have input's shape {tuple(input.shape)}, not {tuple(residual.shape)}"
+        )
+    rows = autocast(as_rows(input), as_rows(residual))
+    seed = dropout_seed(dropout_p, input.device)
+    result: Tensor = kernels.residual_layer_norm.default(
+        *rows, as_sums(weight, input), as_sums(bias, input), seed, dropout_p, eps
+    )[0]
+    return result.view(input.shape)
+
+
+def _save(ctx: Any, output: tuple[Tensor, ...], *inputs: Any) -> None:
+    input, residual, weight, _, seed, ctx.dropout_p, _ = inputs
+    ctx.save_for_backward(input, residual, weight, seed, output[1])
+
+
+register(
+    "residual_layer_norm",
+    fake=lambda input, residual, weight, *others: (
+        *like(input),
+        weight.new_empty(input.shape[0], 2),
+    ),
+    fake_backward=lambda grad, input, residual, weight, *others: like(input, input, weight, weight),
+    save=_save,
+    backward=lambda ctx, grad: kernels.residual_layer_norm_backward.default(
+        grad, *ctx.saved_tensors, ctx.dropout_p
+    ),
+)
