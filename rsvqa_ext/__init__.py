@@ -6,20 +6,40 @@ from typing import TYPE_CHECKING, Any
 from rsvqa_ext.errors import InputError
 
 if TYPE_CHECKING:
+    from rsvqa_ext.apps.explaining import explain
+    from rsvqa_ext.apps.mapping import map_scene
+    from rsvqa_ext.apps.reporting import report
+    from rsvqa_ext.apps.web import serve as serve
+    from rsvqa_ext.apps.web import serving as serving
     from rsvqa_ext.data import download
     from rsvqa_ext.inference import load
     from rsvqa_ext.training import Curriculum, Trainer, extract
 
 __version__ = "0.1.0"
-__all__ = ["Curriculum", "InputError", "Trainer", "download", "extract", "load"]
+__all__ = [
+    "Curriculum",
+    "InputError",
+    "Trainer",
+    "download",
+    "explain",
+    "extract",
+    "load",
+    "map_scene",
+    "report",
+]
 
 # Imported on first use, so that `rsvqa --help` does not wait for torch.
 _HOMES = {
     "Curriculum": "training",
     "Trainer": "training",
     "download": "data",
+    "explain": "apps.explaining",
     "extract": "training",
     "load": "inference",
+    "map_scene": "apps.mapping",
+    "report": "apps.reporting",
+    "serve": "apps.web",  # these two need Gradio, so `import *` leaves them out
+    "serving": "apps.web",
 }
 
 

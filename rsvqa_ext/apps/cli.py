@@ -9,13 +9,17 @@ from rsvqa_ext import __version__
 from rsvqa_ext.apps.commands.ask import ask
 from rsvqa_ext.apps.commands.download import download
 from rsvqa_ext.apps.commands.evaluate import evaluate
+from rsvqa_ext.apps.commands.explain import explain
 from rsvqa_ext.apps.commands.extract import extract
 from rsvqa_ext.apps.commands.info import info
+from rsvqa_ext.apps.commands.map import map
 from rsvqa_ext.apps.commands.predict import predict
+from rsvqa_ext.apps.commands.report import report
+from rsvqa_ext.apps.commands.serve import serve
 from rsvqa_ext.apps.commands.train import train
 from rsvqa_ext.errors import InputError
 
-COMMANDS = (train, evaluate, ask, predict, download, extract, info)
+COMMANDS = (train, evaluate, ask, predict, explain, report, map, serve, download, extract, info)
 
 app = typer.Typer(
     add_completion=False,

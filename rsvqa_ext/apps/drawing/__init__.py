@@ -1,0 +1,1 @@
+"""Pictures for people. Nothing here changes what a model sees."""
