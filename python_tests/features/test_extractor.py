@@ -19,9 +19,9 @@ def test_the_tiny_backbone_gives_each_cell_its_colours_and_its_place():
         "tiny", None, FeatureSettings(size="native", precision="float32"), sample=sample
     )
     expected = torch.zeros(66, 2, 3)
-    expected[63] = 4
-    expected[[3 * 16 + 1, 63], 1, 2] = 4 * 0.5**0.5
-    expected[64], expected[65] = torch.tensor([-2 / 3, 0, 2 / 3]), torch.tensor([[-0.5], [0.5]])
+    expected[63] = 1  # the white ground
+    expected[3 * 16 + 1, 1, 2] = 48 * 0.5**0.5
+    expected[64], expected[65] = torch.tensor([-16 / 3, 0, 16 / 3]), torch.tensor([[-4], [4]])
     assert tiny.spec.map_shape == (66, 2, 3)
     torch.testing.assert_close(tiny.extract([sample]).maps[0], expected, atol=0.01, rtol=0)
 

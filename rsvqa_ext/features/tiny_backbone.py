@@ -7,11 +7,16 @@ from torch import Tensor, nn
 LEVELS = 4  # of each of red, green and blue
 STRIDE = 32
 SAMPLES = 8  # colours a side that stand for a cell
-GAIN = 4.0  # brings the features to about the scale of a trained network's
+# A small object is a sixteenth of a tile's mean. Unless it is raised above the ground that it
+# lies on, a model stays at chance for thousands of updates.
+CONTRAST = 48.0
+POSITION = 8.0
 
 
 class TinyBackbone(nn.Module):
-    """Each 32-pixel cell as the square root of its colour histogram, then its position."""
+    """Each 32-pixel cell as its colours, with those that stand out raised, then its position."""
+
+    gains: Tensor
 
     mean = (0.0, 0.0, 0.0)
     std = (1.0, 1.0, 1.0)
@@ -19,6 +24,7 @@ class TinyBackbone(nn.Module):
     def __init__(self, size: tuple[int, int]) -> None:
         super().__init__()
         self.size = size
+        self.register_buffer("gains", torch.tensor([CONTRAST, POSITION]))  # part of its identity
 
     def forward(self, images: Tensor) -> Tensor:
         rows, columns = (max(1, side // STRIDE) for side in self.size)
@@ -30,5 +36,9 @@ class TinyBackbone(nn.Module):
         counts = torch.einsum("nyixjr,nyixjg,nyixjb->nyxrgb", *cells.unbind(1)).flatten(3)
         centres = [(2 * torch.arange(n, device=images.device) + 1) / n - 1 for n in (columns, rows)]
         position = torch.stack(torch.meshgrid(centres, indexing="xy"), dim=2)
-        parts = [GAIN * counts.sqrt() / SAMPLES, position.expand(len(images), -1, -1, -1)]
+        histograms = counts.sqrt() / SAMPLES
+        ground = histograms.flatten(1, 2).median(1).values[:, None, None]
+        contrast, reach = self.gains
+        content = ground + contrast * (histograms - ground).clamp(min=0)
+        parts = [content, reach * position.expand(len(images), -1, -1, -1)]
         return torch.cat(parts, dim=3).permute(0, 3, 1, 2).to(images.dtype)
