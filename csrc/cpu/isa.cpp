@@ -27,7 +27,9 @@ std::vector<const Backend*> cpu_backends() {
   return found;
 }
 
-bool cpu_prefers_own_linear() { return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2"); }
+bool cpu_prefers_own_linear() {
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+}
 
 #else
 

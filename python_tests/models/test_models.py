@@ -14,6 +14,7 @@ from torch._subclasses import FakeTensorMode
 from python_tests.models import cases
 from rsvqa_ext import ops
 from rsvqa_ext.models import Batch, ModelSettings, build_model
+from rsvqa_ext.models.gru import GruEncoder
 
 MAIN = ["both-mean", "both-flatten", "joint"]
 
@@ -79,7 +80,7 @@ def train(name):
 def test_trains_the_same_on_kernels_and_references(name, monkeypatch):
     losses, weights = train(name)
     used = ["affine_pool", "affine_sample", "attention", "cross_modal_attention", "locate_crops"]
-    for op in [*used, "residual_layer_norm"]:
+    for op in [*used, "residual_layer_norm", "gru", "linear"]:
         monkeypatch.setattr(ops, op, getattr(ops.reference, op))
     expected_losses, expected_weights = train(name)
     assert losses[-1] < 0.95 * losses[0]
@@ -102,8 +103,9 @@ def test_bfloat16_autocast_is_close_and_reaches_every_weight(name):
 @pytest.mark.parametrize(
     "build", [cases.easy2hard, partial(cases.easy2hard, readout="flatten"), cases.jgrcan]
 )
-def test_a_step_reads_no_value_on_the_host(build):
+def test_a_step_reads_no_value_on_the_host(build, monkeypatch):
     """As a CUDA graph requires. Fake tensors have no values, so any such read raises."""
+    monkeypatch.setattr(GruEncoder, "fused", GruEncoder.stock)  # as on a GPU
     with FakeTensorMode():
         logits = build_model(build(dropout=0.1), cases.SIZES)(
             cases.random_batch(dtype=torch.float32)
@@ -132,3 +134,12 @@ def test_dropout_acts_only_in_training(build):
 def test_impossible_settings_are_refused(table, message):
     with pytest.raises(msgspec.ValidationError, match=message):
         msgspec.convert(table, ModelSettings)
+
+
+@pytest.mark.parametrize("name", MAIN)
+def test_trains_the_same_on_either_linear_product(name, monkeypatch):
+    found = []
+    for own in (False, True):
+        monkeypatch.setattr("rsvqa_ext.models.linear.PREFERS_OWN_LINEAR", own)
+        found.append(train(name)[0])
+    assert found[0] == pytest.approx(found[1], rel=1e-3)

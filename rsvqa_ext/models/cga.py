@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from rsvqa_ext import ops
+from rsvqa_ext.models.linear import Linear
 from rsvqa_ext.models.readout import Readout
 
 
@@ -11,8 +12,8 @@ class GlobalAttention(nn.Module):
 
     def __init__(self, channels: int, readout: Readout) -> None:
         super().__init__()
-        self.query = nn.Linear(channels, channels)
-        self.value = nn.Linear(channels, channels)
+        self.query = Linear(channels, channels)
+        self.value = Linear(channels, channels)
         self.readout = readout
         self.width = readout.width
 

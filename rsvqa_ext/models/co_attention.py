@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rsvqa_ext import ops
 from rsvqa_ext.models.dropout import Dropout
+from rsvqa_ext.models.linear import Linear
 from rsvqa_ext.models.settings import JgrcanSettings
 
 
@@ -32,10 +33,10 @@ class Attention(nn.Module):
 
     def __init__(self, settings: JgrcanSettings) -> None:
         super().__init__()
-        self.query = nn.Linear(settings.width, settings.width)
-        self.key = nn.Linear(settings.width, settings.width, bias=False)  # softmax cancels a bias
-        self.value = nn.Linear(settings.width, settings.width)
-        self.output = nn.Linear(settings.width, settings.width)
+        self.query = Linear(settings.width, settings.width)
+        self.key = Linear(settings.width, settings.width, bias=False)  # softmax cancels a bias
+        self.value = Linear(settings.width, settings.width)
+        self.output = Linear(settings.width, settings.width)
         self.add_norm = AddNorm(settings)
         self.heads = settings.heads
         self.dropout = settings.dropout
@@ -63,7 +64,7 @@ class Attention(nn.Module):
 
 def two_layers(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:
     return nn.Sequential(
-        nn.Linear(inputs, hidden), nn.ReLU(), Dropout(dropout), nn.Linear(hidden, outputs)
+        Linear(inputs, hidden), nn.ReLU(), Dropout(dropout), Linear(hidden, outputs)
     )
 
 

@@ -13,6 +13,7 @@ from rsvqa_ext.models.dropout import Dropout
 from rsvqa_ext.models.embedding import Embedding
 from rsvqa_ext.models.explanation import Explanation
 from rsvqa_ext.models.gru import GruEncoder
+from rsvqa_ext.models.linear import Linear
 from rsvqa_ext.models.readout import READOUTS
 from rsvqa_ext.models.settings import EasyToHardSettings
 
@@ -23,9 +24,9 @@ class PlainVision(nn.Module):
     def __init__(self, settings: EasyToHardSettings, sizes: Sizes) -> None:
         super().__init__()
         channels, height, width = sizes.map_shape
-        self.reduce = nn.Linear(channels, settings.channels)
+        self.reduce = Linear(channels, settings.channels)
         self.readout = READOUTS[settings.readout](settings.channels, height * width)
-        self.output = nn.Linear(self.readout.width, settings.fusion)
+        self.output = Linear(self.readout.width, settings.fusion)
 
     def forward(self, batch: Batch, question: Tensor) -> Tensor:
         features = self.reduce(batch.grid())
@@ -40,9 +41,9 @@ class MultiLevelVision(nn.Module):
         super().__init__()
         backbone_channels, height, width = sizes.map_shape
         channels, readout = settings.channels, READOUTS[settings.readout]
-        self.reduce = nn.Linear(backbone_channels, channels)
-        self.key = nn.Linear(channels, channels)
-        self.guide = nn.Linear(settings.gru, channels)
+        self.reduce = Linear(backbone_channels, channels)
+        self.key = Linear(channels, channels)
+        self.guide = Linear(settings.gru, channels)
         self.cga: GlobalAttention | None = None
         self.cst: SpatialTransformer | None = None
         if settings.cga:
@@ -51,7 +52,7 @@ class MultiLevelVision(nn.Module):
             self.cst = SpatialTransformer(
                 (channels, height, width), settings.crops, readout(channels, height * width)
             )
-        self.output = nn.Linear(sum(level.width for level in self._levels()), settings.fusion)
+        self.output = Linear(sum(level.width for level in self._levels()), settings.fusion)
 
     def forward(self, batch: Batch, question: Tensor) -> Tensor:
         features = self.reduce(batch.grid())  # (images, locations, channels)
@@ -77,16 +78,16 @@ class EasyToHard(nn.Module):
     def __init__(self, settings: EasyToHardSettings, sizes: Sizes, embedding: Embedding) -> None:
         super().__init__()
         self.encoder = GruEncoder(embedding, settings.gru)
-        self.language = nn.Linear(settings.gru, settings.fusion)
+        self.language = Linear(settings.gru, settings.fusion)
         vision = MultiLevelVision if settings.cga or settings.cst else PlainVision
         self.vision = vision(settings, sizes) if settings.image else None
         self.hidden = nn.Sequential(
             Dropout(settings.dropout),
-            nn.Linear(settings.fusion, settings.hidden),
+            Linear(settings.fusion, settings.hidden),
             nn.Tanh(),
             Dropout(settings.dropout),
         )
-        self.answer = nn.Linear(settings.hidden, sizes.answers)
+        self.answer = Linear(settings.hidden, sizes.answers)
 
     def forward(self, batch: Batch) -> Tensor:
         question = self.encoder(batch.tokens, batch.lengths)

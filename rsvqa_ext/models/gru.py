@@ -1,8 +1,11 @@
 """Easy-to-Hard's question encoder."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rsvqa_ext.models.embedding import Embedding
+from rsvqa_ext import ops
+from rsvqa_ext.models.embedding import Embedding, WordEmbedding
 
 
 class GruEncoder(nn.Module):
@@ -14,7 +17,25 @@ class GruEncoder(nn.Module):
         self.gru = nn.GRU(embedding.width, width, batch_first=True)
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        """(questions, width)"""
+        return self.fused(tokens, lengths) if tokens.is_cpu else self.stock(tokens, lengths)
+
+    def fused(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        gru = self.gru
+        vectors, words = self._words(tokens, lengths)
+        word_gates = F.linear(vectors, gru.weight_ih_l0, gru.bias_ih_l0)
+        return ops.gru(word_gates, gru.weight_hh_l0, gru.bias_hh_l0, words, lengths)
+
+    def stock(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         # Packing would read the lengths on the host. Padding cannot reach an earlier state.
         states: Tensor = self.gru(self.embedding(tokens, lengths))[0]
         last = (lengths - 1)[:, None, None].expand(-1, 1, states.shape[2])
-        return states.gather(1, last).squeeze(1)  # (questions, width)
+        return states.gather(1, last).squeeze(1)
+
+    def _words(self, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The batch's distinct vectors, and which of them each token has."""
+        if isinstance(self.embedding, WordEmbedding):
+            distinct, words = tokens.unique(return_inverse=True)
+            return self.embedding(distinct, lengths), words
+        vectors = self.embedding(tokens, lengths).flatten(0, 1)  # each depends on its context
+        return vectors, torch.arange(tokens.numel()).view(tokens.shape)

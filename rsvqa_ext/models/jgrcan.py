@@ -10,6 +10,7 @@ from rsvqa_ext.models.batch import Batch, Sizes
 from rsvqa_ext.models.co_attention import DecoderLayer, EncoderLayer, two_layers
 from rsvqa_ext.models.embedding import Embedding, within
 from rsvqa_ext.models.explanation import Explanation
+from rsvqa_ext.models.linear import Linear
 from rsvqa_ext.models.lstm import BiLstmEncoder
 from rsvqa_ext.models.settings import JgrcanSettings
 
@@ -43,7 +44,7 @@ class Decoder(nn.Module):
 
     def __init__(self, settings: JgrcanSettings, feature_width: int) -> None:
         super().__init__()
-        self.project = nn.Linear(feature_width, settings.width)
+        self.project = Linear(feature_width, settings.width)
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.layers))
         self.pool = AttentionPool(settings)
 
@@ -74,10 +75,10 @@ class Jgrcan(nn.Module):
         self.grid = Decoder(settings, sizes.map_shape[0]) if settings.grid else None
         self.regions = Decoder(settings, _region_width(sizes)) if settings.regions else None
         self.fusion = nn.Sequential(
-            nn.Linear((1 + settings.grid + settings.regions) * settings.width, settings.fusion),
+            Linear((1 + settings.grid + settings.regions) * settings.width, settings.fusion),
             nn.LayerNorm(settings.fusion),
         )
-        self.answer = nn.Linear(settings.fusion, sizes.answers)
+        self.answer = Linear(settings.fusion, sizes.answers)
 
     def forward(self, batch: Batch) -> Tensor:
         joint = torch.cat([pooled.vector for pooled in self._attend(batch).values()], dim=1)

@@ -7,6 +7,7 @@ Both are linear and act alike at every location, so they commute with attention 
 from torch import Tensor, nn
 
 from rsvqa_ext import ops
+from rsvqa_ext.models.linear import Linear
 
 FLAT_WIDTH = 2048  # of the baseline's flattened map (Lobry et al. 2020)
 
@@ -38,7 +39,7 @@ class FlattenReadout(nn.Module):
     def __init__(self, channels: int, locations: int) -> None:
         super().__init__()
         # A bias would not commute with zero padding, and the next layer's bias covers it.
-        self.narrow = nn.Linear(channels, max(1, FLAT_WIDTH // locations), bias=False)
+        self.narrow = Linear(channels, max(1, FLAT_WIDTH // locations), bias=False)
         self.width = self.narrow.out_features * locations
 
     def project(self, features: Tensor) -> Tensor:

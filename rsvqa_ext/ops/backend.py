@@ -13,6 +13,7 @@ from rsvqa_ext import _C
 
 CUDA_LIBRARY = Path(_C.__file__).with_name("libcuda_kernels.so")
 HAS_CUDA_KERNELS = _C.built_with_cuda and torch.version.cuda is not None
+PREFERS_OWN_LINEAR = _C.prefers_own_linear
 REBUILD = (
     "To compile them, put nvcc on PATH or install NVIDIA's wheels with "
     f"`pip install 'cuda-toolkit[nvcc,cccl]=={torch.version.cuda}.*'`, then reinstall rsvqa-ext "
