@@ -2,6 +2,8 @@
 
 import csv
 import json
+import struct
+import zlib
 
 import numpy as np
 import rasterio
@@ -19,6 +21,14 @@ def noise(seed=0, shape=(12, 16, 3)):
 def write_picture(path, seed=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(noise(seed)).save(path)
+    return path
+
+
+def write_vast_png(path, width, height):
+    """A small file whose header declares this size."""
+    content = write_picture(path).read_bytes()
+    header = b"IHDR" + struct.pack(">II", width, height) + content[24:29]
+    path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
     return path
 
 

@@ -1,7 +1,5 @@
-import struct
 import subprocess
 import sys
-import zlib
 
 import msgspec
 import numpy as np
@@ -13,7 +11,14 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from rasterio.windows import Window
 
-from python_tests.data.files import UTM, noise, write_level_2a, write_raster, write_vrt
+from python_tests.data.files import (
+    UTM,
+    noise,
+    write_level_2a,
+    write_raster,
+    write_vast_png,
+    write_vrt,
+)
 from rsvqa_ext.data import (
     PLAIN_FORMATS,
     ImageSummary,
@@ -61,6 +66,14 @@ def test_a_jpeg_stands_upright(tmp_path, mode, orientation):
         shown = np.asarray(ImageOps.exif_transpose(image).convert("RGB"), int)
         for source in (image, tmp_path / "a.jpg"):
             np.testing.assert_allclose(rgb(source), shown, atol=3)
+
+
+@pytest.mark.parametrize("bits", [1, 8])
+def test_a_tiff_in_which_zero_is_white_is_not_shown_as_its_negative(tmp_path, bits):
+    values = RGB[..., 0] >> (8 - bits)
+    path = write_raster(tmp_path / "a.tif", values, photometric="MINISWHITE", nbits=bits)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(rgb(path), image.convert("RGB"))
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "P"])
@@ -285,6 +298,9 @@ def test_images_unlike_the_training_images_are_remarked_on(tmp_path):
     assert trained.differences(summary(noise(1))) == []
     (note,) = trained.differences(summary(write_raster(tmp_path / "b.tif", RGB, **aerial)))
     assert "ground resolution is 0.3 m" in note
+    whole = write_raster(tmp_path / "c.tif", noise(0, (200, 200, 3)), **UTM)
+    (note,) = trained.differences(summary(whole))
+    assert "side is 2,000 m, far outside the training images' (139 to 139)" in note
     (note,) = trained.differences(summary(RGB // 8))
     assert "brightness" in note
     (note,) = trained.differences(summary(RGB, range=(0, 90)))
@@ -292,16 +308,16 @@ def test_images_unlike_the_training_images_are_remarked_on(tmp_path):
 
 
 @pytest.mark.parametrize(("scale", "top"), [(1 / 255, 3000), (40, 1)])
-def test_a_range_in_the_wrong_unit_is_refused(scale, top):
+def test_a_range_in_another_unit_is_refused_for_each_image(scale, top):
+    with pytest.raises(InputError, match=r"holds values around .* another unit.*--range"):
+        rgb(RGB.astype(np.float32) * scale, range=(0, top))
+
+
+def test_a_range_may_flatten_a_cloudy_tile_but_not_the_whole_set():
+    clear, cloud = (read_picture(RGB.astype("u2") * 10 + n, LEVEL_2A) for n in (1000, 9000))
+    assert summarise_pictures([clear, cloud]).clipped == 0.5
     with pytest.raises(InputError, match=r"100% of the values black or white.*--range"):
-        summary(RGB.astype(np.float32) * scale, range=(0, top))
-
-
-def write_vast_png(path, width, height):
-    Image.fromarray(RGB).save(path)
-    content = path.read_bytes()
-    header = b"IHDR" + struct.pack(">II", width, height) + content[24:29]
-    path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+        summarise_pictures([cloud, cloud])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")

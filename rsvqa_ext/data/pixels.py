@@ -26,6 +26,7 @@ from rsvqa_ext.data.rasters import (
 from rsvqa_ext.errors import InputError
 
 MAX_SIDE = 2048
+ALL_CLIPPED = 0.95
 ImageSource: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
 
 
@@ -97,6 +98,10 @@ def read_window(
     else:
         limits = _value_range(raster, pixels, values, valid)
         rgb, clipped = _stretch(values, valid, *limits)
+        if clipped > ALL_CLIPPED and len(bands) == 3:
+            _check_unit(raster.name, values[:, valid], limits)
+        if raster.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES":  # as scanners write
+            rgb = 255 - rgb
     nodata = 1 - int(np.count_nonzero(valid)) / valid.size
     planes = np.broadcast_to(rgb * valid if nodata else rgb, (3, *shape))
     sides = pixel_sides(raster)
@@ -156,6 +161,16 @@ def _value_range(
             "and white; set range (--range), such as 1000,4000 for Sentinel-2 Level-2A"
         )
     return pixels.range
+
+
+def _check_unit(name: str, data: NDArray[Any], limits: tuple[float, float]) -> None:
+    """Cloud can flatten a tile too, but not by the factor between reflectances and counts."""
+    typical, white = float(np.median(data)), limits[1]
+    if (0 < typical < 1 and white >= 100) or (typical >= 100 and white <= 2):
+        raise InputError(
+            f"{name} holds values around {typical:.4g}, but range is {list(limits)}, which is in "
+            "another unit; set range (--range) to the values that it holds"
+        )
 
 
 def _stretch(
