@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from python_tests.data.commands import run
 from python_tests.data.files import write_picture, write_rsvqa
 from rsvqa_ext.data import download, open_data
 from rsvqa_ext.errors import InputError
@@ -69,15 +70,15 @@ ARCHIVE = "/6344334/files/Images_LR.zip/content"
 
 
 @pytest.mark.parametrize(("name", "count"), [("rsvqa-lr", 3), ("rsvqa-hr", 4)])
-def test_a_download_opens_and_holds_only_the_data(server, tmp_path, capsys, name, count):
+def test_a_download_opens_and_holds_only_the_data(server, tmp_path, name, count):
     publish(server, tmp_path, name)
-    folder = download(name, tmp_path / "to" / name)
+    folder = tmp_path / "to" / name
+    assert "100%" in run("download", name, "--to", folder).err
     dataset = open_data(folder)
     assert (dataset.name, len(dataset.split("all"))) == (name, count)
     suffixes = sorted(path.suffix for path in (tmp_path / "to").rglob("*") if path.is_file())
     assert suffixes == [".json"] * 3 * count + [".tif"] * count
     assert not list(tmp_path.rglob("escaped"))
-    assert "100%" in capsys.readouterr().err
     server.requested.clear()
     download(name, folder)
     assert len(server.requested) == 1
