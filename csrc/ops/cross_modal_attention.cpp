@@ -36,7 +36,6 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> forward(Tensor keys, Tensor v
       call.make(p.mean_attention, {N, L}, call.sums), call.make(p.logsumexp, {N, L}, call.sums),
       call.make(p.projected, {p.grouping.images, L, p.channels}, call.values),
       call.make(p.probabilities, {keep * N, L, L}, call.values)};
-  call.require(!keep || call.backend->host_checks, "only the CPU keeps its probabilities");
   if (!keep) p.probabilities = nullptr;
   call.launch(call.backend->cross_modal_attention.forward, p, N > 0);
   return results;
