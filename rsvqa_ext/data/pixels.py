@@ -107,7 +107,7 @@ def read_window(
     sides = pixel_sides(raster)
     resolution = None if sides is None else math.sqrt(math.prod(sides))
     extent = Extent((height, width), sides and (height * sides[0], width * sides[1]))
-    return Picture(np.stack(planes, -1), resolution, nodata, clipped, raster.name, extent)
+    return Picture(np.stack(list(planes), -1), resolution, nodata, clipped, raster.name, extent)
 
 
 def _read(
@@ -183,7 +183,7 @@ def _stretch(
     levels = np.rint((data - low) * (255 / (high - low)))
     # Reflectances of 0 to 1 lie inside a range of 0 to 3000, and are all black none the less.
     flattened = ((levels < 0) | (levels > 255) | (levels == 0) & (data != low)) & valid
-    clipped = np.count_nonzero(flattened) / max(1, len(values) * np.count_nonzero(valid))
+    clipped = np.count_nonzero(flattened) / max(1, len(values) * int(np.count_nonzero(valid)))
     return levels.clip(0, 255).astype(np.uint8), float(clipped)
 
 

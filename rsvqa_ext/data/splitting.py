@@ -19,6 +19,7 @@ def draw_splits(
     questions: Questions, settings: DataSettings, names: Sequence[str] = SPLITS
 ) -> NDArray[np.int32]:
     """Each question's position in `names`: a tenth for each later name, the rest for the first."""
+    units: NDArray[np.integer]
     if settings.split_by == "question":
         units = np.random.default_rng(settings.split_seed).permutation(len(questions))
     else:

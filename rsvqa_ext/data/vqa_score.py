@@ -61,7 +61,7 @@ def agreement(matches: NDArray[np.integer], references: int) -> NDArray[np.float
     match_left_out = count * np.minimum(1, (count - 1) / 3)
     other_left_out = (references - count) * np.minimum(1, count / 3)
     scores: NDArray[np.float64] = (match_left_out + other_left_out) / references
-    return scores[matches]
+    return np.asarray(scores[matches])
 
 
 def vqa_score(references: Column, predictions: Column) -> NDArray[np.float64]:
