@@ -6,6 +6,7 @@ import stat
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -15,6 +16,7 @@ import rasterio
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from rasterio._err import CPLE_BaseError
+from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, Interleaving
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
@@ -145,8 +147,14 @@ def pixel_sides(raster: DatasetReader) -> tuple[float, float] | None:
     crs = raster.crs
     if not crs or raster.transform.is_identity or not (crs.is_projected or crs.is_geographic):
         return None
-    column, row = raster.width / 2, raster.height / 2
-    a, b, x, d, e, y = raster.transform[:6]
+    return _measure_pixel(crs, raster.transform[:6], raster.width / 2, raster.height / 2)
+
+
+@lru_cache(maxsize=8)  # Every window of a scene asks again.
+def _measure_pixel(
+    crs: CRS, placement: tuple[float, ...], column: float, row: float
+) -> tuple[float, float] | None:
+    a, b, x, d, e, y = placement
     steps = [(column, row), (column + 1, row), (column, row + 1)]
     xs, ys = [a * i + b * j + x for i, j in steps], [d * i + e * j + y for i, j in steps]
     try:
