@@ -11,6 +11,7 @@ from python_tests.data.files import write_raster
 from python_tests.data.test_downloads import publish, server  # noqa: F401
 from python_tests.training import cases
 from rsvqa_ext.apps.cli import main
+from rsvqa_ext.ops import check
 from rsvqa_ext.runs import Run
 
 QUESTIONS = ["Is there a pond?", "How many fields are there?"]
@@ -116,6 +117,22 @@ def test_extract_fills_the_cache_once(rsvqa, table, tmp_path, monkeypatch):
     monkeypatch.setenv("RSVQA_CACHE", str(tmp_path))
     assert "2 images, 2 newly" in rsvqa("extract", table, "--split", "val", *cases.flags()).out
     assert "12 images, 10 newly" in rsvqa("extract", table, *cases.flags()).out
+
+
+def test_a_log_hears_of_long_work(rsvqa, table, tmp_path, monkeypatch):
+    monkeypatch.setenv("RSVQA_CACHE", str(tmp_path))
+    monkeypatch.setattr("rsvqa_ext.inference.progress.SILENCE", 0)
+    assert "Extracting features: 12 of 12" in rsvqa("extract", table, *cases.flags()).err
+
+
+def test_info_names_the_build_and_fails_with_a_failed_check(rsvqa, monkeypatch):
+    assert json.loads(rsvqa("info", "--json").out).keys() >= {"cpu_isa", "cuda_architectures"}
+    for passed, word in ((True, "ok "), (False, "FAILED")):
+        checks = [check.Check("attention", "cpu", "float32", 0.5, passed)]
+        monkeypatch.setattr(check, "check_ops", lambda checks=checks: checks)
+        result = rsvqa("info", "--check")
+        assert result.status == (not passed)
+        assert result.out.splitlines()[-1].startswith(word)
 
 
 def test_download_fills_a_folder_named_after_the_data(rsvqa, server, tmp_path, monkeypatch):  # noqa: F811

@@ -9,6 +9,7 @@ from rsvqa_ext.runs import Recipe, load_recipe, parse_settings, recipe_names
 from rsvqa_ext.runs.loading import flatten
 from rsvqa_ext.training.preparing import recipe_for
 
+MANUAL = Path(__file__).parents[2] / "docs" / "recipes.md"
 CGA, CST, CURRICULUM = "model.easy2hard.cga", "model.easy2hard.cst", "curriculum.enabled"
 
 
@@ -135,7 +136,14 @@ def test_a_bad_file_is_named(tmp_path, text, message):
         load_recipe(tmp_path / "mine.toml")
 
 
+def test_the_manuals_file_is_the_papers_baseline(tmp_path):
+    (example,) = re.findall(r"```toml\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)
+    (tmp_path / "mine.toml").write_text(example)
+    changes = {CGA: False, CST: False, CURRICULUM: False, "epochs": 150}
+    assert load_recipe(tmp_path / "mine.toml") == load_recipe("easy2hard-paper", changes)
+
+
 def test_the_manual_lists_every_recipe_and_setting():
-    page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text("utf-8")
+    page = MANUAL.read_text("utf-8")
     keys = {key for key in settings_of(Recipe()) if not key.startswith(("model.", "features."))}
     assert keys | set(recipe_names()) <= set(re.findall(r"`([\w.-]+)`", page))

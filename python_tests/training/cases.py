@@ -16,6 +16,7 @@ TINY = {
     "features.size": 64,
     "epochs": 3,
     "batch_size": 50,
+    "min_updates": 1,
     "learning_rate": 0.01,
     "precision": "float32",
     "features.precision": "float32",

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rsvqa_ext.training.batches import plan_epoch, share_out
+from rsvqa_ext.runs import load_recipe
+from rsvqa_ext.training.batches import batch_shape, plan_epoch, share_out
 
 images = st.lists(st.integers(0, 12), min_size=1, max_size=200).map(np.array)
 
@@ -14,6 +16,19 @@ def test_every_question_is_dealt_once_into_even_batches(image, size, per_image):
     assert sorted(np.concatenate(batches)) == list(range(len(image)))
     assert max(sizes) <= min(size, min(sizes) + 1)
     assert (len(batches) - 1) * size < len(image)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "questions", "shape"),
+    [
+        ("easy2hard", 6402, (280, 20)),
+        ("easy2hard", 1400, (70, 5)),
+        ("easy2hard", 50, (16, 2)),
+        ("easy2hard-paper", 1400, (280, 20)),
+    ],
+)
+def test_a_small_data_set_gets_smaller_batches(recipe, questions, shape):
+    assert batch_shape(load_recipe(recipe), questions) == shape
 
 
 def test_a_batch_holds_a_few_images_and_changes_with_the_seed():

@@ -93,6 +93,11 @@ def test_a_split_that_is_trained_on_does_not_choose_the_epoch(tmp_path, capsys):
     assert "the last epoch's weights are kept" in capsys.readouterr().err
 
 
+def test_a_range_that_flattens_most_values_is_pointed_out(tmp_path, capsys):
+    cases.train(tmp_path, {"range": [0, 100], "epochs": 1}, quiet=False)
+    assert "black or white" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("recipe", ["easy2hard", "jgrcan"])
 def test_accumulation_does_not_change_an_update(tmp_path, recipe):
     plain = cases.train(tmp_path / "plain", cases.STEADY, recipe=recipe)

@@ -1,5 +1,6 @@
 """Progress and notices, on standard error."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ from rich.progress import (
 
 Advance = Callable[[int, int], None]  # (done, total)
 
+SILENCE = 30  # seconds after which a log, which shows no bar, gets a line
+
 
 class Reporter:
     """Prints lines as plain text, and draws bars where standard error is a terminal."""
@@ -23,10 +26,12 @@ class Reporter:
             stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
         )
         self._recorded: list[str] | None = None
+        self._last_said = time.monotonic()
 
     def say(self, line: str) -> None:
         """Print a line, above the bar if there is one."""
         self.console.print(line)
+        self._last_said = time.monotonic()
 
     def note(self, *notes: str) -> None:
         """Print what the user should know, each thing once."""
@@ -58,4 +63,11 @@ class Reporter:
             redirect_stdout=False,
         ) as progress:
             task = progress.add_task(label, total=None)
-            yield lambda done, total: progress.update(task, completed=done, total=total)
+            self._last_said = time.monotonic()
+
+            def advance(done: int, total: int) -> None:
+                progress.update(task, completed=done, total=total)
+                if hidden and time.monotonic() - self._last_said >= SILENCE:
+                    self.say(f"{label}: {done:,} of {total:,}")
+
+            yield advance

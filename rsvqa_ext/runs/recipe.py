@@ -41,6 +41,7 @@ class Recipe(DataSettings, frozen=True, kw_only=True, forbid_unknown_fields=True
     epochs: Count = 30
     patience: Count | None = None  # stop after this many epochs without a better validation score
     batch_size: Count = 280  # questions in one update, over all passes and processes
+    min_updates: Count = 1  # in an epoch; a small data set gets smaller batches to reach it
     accumulation: Count = 1  # passes that an update is cut into, to save memory
     questions_per_image: Count = 20
     loss: Literal["auto", "cross_entropy", "binary_cross_entropy"] = "auto"

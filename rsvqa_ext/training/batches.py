@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rsvqa_ext.inference.feed import Rows
+from rsvqa_ext.runs import Recipe
+
+SMALLEST_BATCH = 16  # that `min_updates` leads to
 
 
 class Share(NamedTuple):
@@ -14,6 +17,12 @@ class Share(NamedTuple):
     rows: Rows
     total: int  # questions in the whole update, over all passes and processes
     last: bool  # whether the optimiser steps after this pass
+
+
+def batch_shape(recipe: Recipe, questions: int) -> tuple[int, int]:
+    """Questions in a batch, and from one image. Both shrink, so a batch keeps its many images."""
+    size = min(recipe.batch_size, max(SMALLEST_BATCH, questions // recipe.min_updates))
+    return size, math.ceil(recipe.questions_per_image * size / recipe.batch_size)
 
 
 def plan_epoch(image: Rows, size: int, per_image: int, rng: np.random.Generator) -> list[Rows]:

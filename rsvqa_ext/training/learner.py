@@ -21,7 +21,7 @@ from rsvqa_ext.inference.progress import Advance
 from rsvqa_ext.inference.scores import Scores
 from rsvqa_ext.models import Batch
 from rsvqa_ext.runs import Manifest
-from rsvqa_ext.training.batches import Share, plan_epoch, share_out
+from rsvqa_ext.training.batches import Share, batch_shape, plan_epoch, share_out
 from rsvqa_ext.training.curriculum import Curriculum
 from rsvqa_ext.training.graphs import Replayed, Tensors
 from rsvqa_ext.training.loss import Loss
@@ -49,6 +49,7 @@ class Learner:
         self.optimiser = Optimiser(model, recipe, self.dtype, processes.device)
         self.loss = Loss(manifest, feed.questions, processes.device)
         self.curriculum = _curriculum(manifest, feed)
+        self.batch_size, self._per_image = batch_shape(recipe, len(feed))
         self._forward = model
         if processes.count > 1:
             unsure = manifest.own_model is not None
@@ -57,7 +58,7 @@ class Learner:
         # With `padded_to`, every pass has that many questions; the extra ones have weight zero.
         self.padded_to: int | None = None
         if recipe.cuda_graph:
-            self.padded_to = math.ceil(min(recipe.batch_size, len(feed)) / recipe.accumulation)
+            self.padded_to = math.ceil(self.batch_size / recipe.accumulation)
             if processes.device.type == "cuda":
                 self._pass = Replayed(self._backward, self.optimiser.parameters.values())
 
@@ -75,7 +76,7 @@ class Learner:
         """`epoch` counts from 0. It decides all randomness, so a resumed run needs no more."""
         recipe, processes = self.recipe, self.processes
         order = np.random.default_rng([recipe.seed, epoch])
-        updates = plan_epoch(self.feed.image, recipe.batch_size, recipe.questions_per_image, order)
+        updates = plan_epoch(self.feed.image, self.batch_size, self._per_image, order)
         torch.manual_seed(int(order.integers(2**31)) + processes.rank)
         shares = share_out(updates, recipe.accumulation, processes.rank, processes.count)
         rows = np.concatenate([share.rows for share in shares])

@@ -94,13 +94,18 @@ def new_extractor(recipe: Recipe, questions: Questions, device: torch.device) ->
 
 
 def describe(
-    material: Material, recipe: Recipe, factory: ModelFactory | None, device: torch.device
+    material: Material,
+    recipe: Recipe,
+    factory: ModelFactory | None,
+    device: torch.device,
+    reporter: Reporter,
 ) -> tuple[Manifest, Extractor]:
     """A new run. One that starts from another keeps that one's words and answers in place."""
     dataset, train = material.dataset, material.train
     earlier = None if recipe.start_from is None else Run(recipe.start_from).manifest()
     answers = dataset.task.answer_vocabulary(train, earlier.answers if earlier else ())
     pictures = summarise_pictures(sample_pictures(train.images, recipe.pixels))
+    reporter.note(*pictures.remarks())
     extractor = new_extractor(recipe, train, device)
     text_encoder = TextEncoder.create(recipe.model.question)
     vocabulary = earlier.vocabulary if earlier else Vocabulary()
@@ -140,6 +145,6 @@ def extract(
     dataset = open_data(data, resolved)
     reporter.note(*dataset.notes)
     questions = dataset.split(split, answered=False)
-    summarise_pictures(sample_pictures(questions.images, resolved.pixels))
+    reporter.note(*summarise_pictures(sample_pictures(questions.images, resolved.pixels)).remarks())
     extractor = new_extractor(resolved, questions, own_device(choose_device(device)))
     return cache_features(extractor, questions, resolved.pixels, reporter)

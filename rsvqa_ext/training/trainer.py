@@ -108,7 +108,7 @@ class Trainer:
         material = Material.read(open_data(data, recipe), recipe)
         reporter.note(*material.dataset.notes)
         if stored is None:
-            return material, *describe(material, recipe, self._factory, device)
+            return material, *describe(material, recipe, self._factory, device, reporter)
         manifest = continued_manifest(self.run, stored, recipe, material)
         return material, manifest, Extractor(stored.features, device, self.run.checkpoint(stored))
 
