@@ -72,6 +72,8 @@ def answer_scene(
     trained = manifest.pictures.extent or Extent(manifest.features.size, None)
     with open_image(scene) as raster:
         tiling = Tiling.fit(raster, trained, side)
+        if tiling.inside((0, 0)) < MIN_COVERAGE:
+            raise _nothing_to_map(tiling)
         places = list(product(range(tiling.grid[0]), range(tiling.grid[1])))
         reporter.note(*_differences(answerer, tiling, places))
         overview, tiles, done = _Overview(tiling), list[Tile](), 0
@@ -85,11 +87,7 @@ def answer_scene(
                     reporter.say(f"Mapping: {done:,} of {len(places):,} tiles")
         slivers = sum(tiling.inside(place) < MIN_COVERAGE for place in places)
         if not tiles:
-            raise InputError(
-                f"{scene} ({raster.width:,} x {raster.height:,} pixels) has no tile of "
-                f"{tiling.step[1]:,} x {tiling.step[0]:,} that is at least half data; use a "
-                "larger scene, or set a smaller tile (--tile)"
-            )
+            raise _nothing_to_map(tiling)
         return SceneMap(
             scene=scene,
             questions=list(questions),
@@ -102,6 +100,14 @@ def answer_scene(
             slivers=slivers,
             overview=overview.image,
         )
+
+
+def _nothing_to_map(tiling: Tiling) -> InputError:
+    raster, (height, width) = tiling.raster, tiling.step
+    return InputError(
+        f"{raster.name} ({raster.width:,} x {raster.height:,} pixels) has no tile of {width:,} x "
+        f"{height:,} that is at least half data; use a larger scene, or a smaller tile (--tile)"
+    )
 
 
 def _differences(answerer: Answerer, tiling: Tiling, places: list[Place]) -> list[str]:

@@ -90,11 +90,14 @@ class Tiling:
         rows = max(1, round(window.height * height / self.step[0]))
         columns = max(1, round(window.width * width / self.step[1]))
         picture = read_window(self.raster, pixels, window, (rows, columns))
+        rgb = np.zeros((height, width, 3), np.uint8)
+        rgb[:rows, :columns] = picture.rgb
         return replace(
             picture,
-            rgb=np.pad(picture.rgb, ((0, height - rows), (0, width - columns), (0, 0))),
+            rgb=rgb,
             nodata=1 - (1 - picture.nodata) * self.inside(place),
             resolution=math.sqrt(math.prod(self.metres) / (height * width)),
+            extent=Extent(self.step, self.metres),
         )
 
     def outlines(self, places: Sequence[Place]) -> list[Geometry]:

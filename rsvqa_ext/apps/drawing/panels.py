@@ -77,11 +77,17 @@ def _attention(image: Image.Image, grid: Array) -> Panel:
 
 def _crop(number: int, cut: Image.Image, box: Array) -> Panel:
     ImageDraw.Draw(cut).rectangle((0, 0, cut.width - 1, cut.height - 1), None, _colour(number), 6)
-    inside = box.clip(0, 1)
-    caption = f"Holds {percent(float(np.prod(inside[2:] - inside[:2])))} of the image."
-    if np.abs(inside - box).max() > 0.005:
+    caption = f"Holds {percent(_held(box))} of the image."
+    if not _held(box):
+        caption = "The model put this box outside the image."
+    elif np.abs(box.clip(0, 1) - box).max() > 0.005:
         caption += " The grey part lies past its edge."
     return Panel(f"Box {number + 1}, cut out", cut, caption)
+
+
+def _held(box: Array) -> float:
+    inside = box.clip(0, 1)
+    return float(np.prod(inside[2:] - inside[:2]))
 
 
 def _regions(image: Image.Image, boxes: Array, weights: Array) -> Panel:
@@ -97,8 +103,10 @@ def _regions(image: Image.Image, boxes: Array, weights: Array) -> Panel:
 
 def _boxed(image: Image.Image, boxes: Array, labels: list[str]) -> Image.Image:
     boxed, face = image.copy(), font(20, bold=True)
-    pen, tags = ImageDraw.Draw(boxed), []
+    pen, tags = ImageDraw.Draw(boxed), {}
     for number, box in enumerate(boxes):
+        if not _held(box):
+            continue
         # Each box keeps its own distance from the image's edge, so that none hides another there.
         size = np.tile(image.size, 2) - 1
         inset = np.minimum(number * LINE, size // 2)
@@ -107,8 +115,8 @@ def _boxed(image: Image.Image, boxes: Array, labels: list[str]) -> Image.Image:
         width, height = face.getlength(labels[number]) + 14, 28
         x = max(0, min(right - width if number % 2 else left, image.width - width))
         y = max(0, min(bottom - height if number % 4 > 1 else top, image.height - height))
-        tags.append((x, y, x + width, y + height))
-    for number, (left, top, right, bottom) in enumerate(tags):
+        tags[number] = x, y, x + width, y + height
+    for number, (left, top, right, bottom) in tags.items():
         pen.rectangle((left, top, right, bottom), _colour(number))
         pen.text(((left + right) / 2, (top + bottom) / 2), labels[number], INK, face, "mm")
     return boxed

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from PIL import Image
+
 from rsvqa_ext.apps.options import read_pixels
 from rsvqa_ext.data import PLAIN_FORMATS, Picture, Pixels, read_picture
 from rsvqa_ext.errors import InputError
@@ -19,14 +21,17 @@ class Desk:
 
     def __init__(self, answerer: Answerer) -> None:
         self.answerer = answerer
-        self._turn = threading.Lock()
+        self.turn = threading.RLock()
+        if answerer.manifest.features.settings.regions != "files":
+            # The backbone loads now, and not while the first visitor waits.
+            answerer.prepare([read_picture(Image.new("RGB", (32, 32), "grey"), Pixels())])
 
     def read(self, path: Path, bands: str = "", range: str = "") -> Picture:
         """Only formats that cannot point at other files. Messages do not give the folder away."""
         asked, default = read_pixels(bands.strip(), range.strip()), self.answerer.pixels
         pixels = Pixels(asked.bands or default.bands, asked.range or default.range)
         try:
-            with self._turn:
+            with self.turn:
                 picture = read_picture(path, pixels, PLAIN_FORMATS)
             self.answerer.picture_notes([picture])  # refuses a range that flattens it
         except InputError as error:
@@ -35,21 +40,21 @@ class Desk:
 
     def prepare(self, picture: Picture) -> list[str]:
         """Run the backbone ahead of the first question, and return the notes on the picture."""
-        with self._turn:
+        with self.turn:
             return self.answerer.see(picture).notes
 
     def ask(self, picture: Picture, questions: Sequence[str]) -> list[tuple[Answer, list[str]]]:
         """Each answer with its notes."""
         _check(questions)
         notes = [self.answerer.question_notes([question]) for question in questions]
-        with self._turn:
+        with self.turn:
             seen = self.answerer.see(picture)
             (answers,) = self.answerer.ask_all(seen.features, questions)
         return [(answer, seen.notes + own) for answer, own in zip(answers, notes, strict=True)]
 
     def explain(self, picture: Picture, question: str) -> Explained:
         _check([question])
-        with self._turn:
+        with self.turn:
             return explain_answer(self.answerer, picture, question)
 
 

@@ -1,6 +1,7 @@
 """The page. All that a visitor or a run supplies reaches it through escaping templates."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,15 @@ from rsvqa_ext.apps.web.desk import MAX_LETTERS, Desk
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.inference.explaining import Explained
 
+Text = str | None  # a field that was never touched is None
+
 KEEP_UPLOADS = 3600  # seconds
 # Plain requests with no queue to hold open; the desk makes them take turns.
-EVENT: dict[str, Any] = {"queue": False, "api_visibility": "undocumented"}
+EVENT: dict[str, Any] = {
+    "queue": False,
+    "trigger_mode": "always_last",
+    "api_visibility": "undocumented",
+}
 
 
 def look() -> dict[str, Any]:
@@ -32,54 +39,63 @@ def look() -> dict[str, Any]:
 
 def build_page(desk: Desk, upload_megabytes: int) -> gr.Blocks:
     manifest = desk.answerer.manifest
-
-    def show(path: str | None, bands: str | None, range: str | None) -> str:
-        if path is None:
-            return ""
-        try:
-            picture = desk.read(Path(path), bands or "", range or "")
-            return _result([image_panel(picture)], desk.prepare(picture))
-        except InputError as error:
-            return _result(message=str(error))
-
-    def ask(path: str | None, bands: str | None, range: str | None, question: str | None) -> str:
-        if path is None:
-            return _result(message="Add an image first.")
-        picture = None
-        try:
-            picture = desk.read(Path(path), bands or "", range or "")
-            explained = desk.explain(picture, question or "")
-        except InputError as error:
-            return _result([image_panel(picture)] if picture else [], message=str(error))
-        return _result(draw_panels(explained), explained.notes, explained)
-
+    show, ask = partial(_show, desk), partial(_ask, desk)
     page = gr.Blocks(
         title="Ask an image", analytics_enabled=False, delete_cache=(600, KEEP_UPLOADS)
     )
+    page.state_session_capacity = 200  # Gradio keeps each visitor's last result, pictures and all
     with page:
         name = desk.answerer.run.path.resolve().name
         gr.HTML(render("heading.html", name=name, manifest=manifest), elem_id="heading")
         with gr.Row():
             with gr.Column(scale=2):
                 label = f"GeoTIFF, JPEG 2000, PNG or JPEG, up to {upload_megabytes:,} MB"
-                upload = gr.File(label=label, height=190, elem_id="upload")
-                with gr.Accordion("For 16-bit or multispectral images", open=False), gr.Row():
-                    bands = gr.Textbox(label="Bands", info="Red, green, blue: 4,3,2", max_lines=1)
-                    range = gr.Textbox(label="Range", info="Black, white: 0,3000", max_lines=1)
+                upload = gr.File(label=label, height=144, elem_id="upload")
             with gr.Column(scale=3):
                 question = gr.Textbox(label="Your question", max_lines=1, max_length=MAX_LETTERS)
                 button = gr.Button("Ask", variant="primary")
-                with gr.Row(elem_id="examples"):
-                    examples = [gr.Button(text, size="sm") for text in manifest.data.examples]
+        with gr.Row(elem_id="examples"):
+            examples = [gr.Button(text, size="sm") for text in manifest.data.examples]
         result = gr.HTML(elem_id="result")
+        with gr.Accordion("For 16-bit or multispectral images", open=False), gr.Row():
+            bands = gr.Textbox(label="Bands", info="Red, green, blue, such as 4,3,2", max_lines=1)
+            range = gr.Textbox(label="Range", info="Black and white, such as 0,3000", max_lines=1)
 
         image = [upload, bands, range]
-        gr.on([upload.change, bands.submit, range.submit], show, image, result, **EVENT)
+        gr.on(
+            [upload.change, bands.submit, range.submit], show, [*image, question], result, **EVENT
+        )
         gr.on([button.click, question.submit], ask, [*image, question], result, **EVENT)
         for example in examples:
             example.click(None, example, question, js="text => text", **EVENT)
             example.click(ask, [*image, example], result, **EVENT)
     return page
+
+
+def _show(desk: Desk, path: str | None, bands: Text, range: Text, question: Text) -> str:
+    """A new image is asked the question that is already there."""
+    if path is None:
+        return ""
+    return _respond(desk, path, bands, range, question if question and question.strip() else None)
+
+
+def _ask(desk: Desk, path: str | None, bands: Text, range: Text, question: Text) -> str:
+    if path is None:
+        return _result(message="Add an image first.")
+    return _respond(desk, path, bands, range, question or "")
+
+
+def _respond(desk: Desk, path: str, bands: Text, range: Text, question: Text) -> str:
+    picture = None
+    with desk.turn:  # to the end, or an upload's picture could arrive after the answer about it
+        try:
+            picture = desk.read(Path(path), bands or "", range or "")
+            if question is None:
+                return _result([image_panel(picture)], desk.prepare(picture))
+            explained = desk.explain(picture, question)
+        except InputError as error:
+            return _result([image_panel(picture)] if picture else [], message=str(error))
+        return _result(draw_panels(explained), explained.notes, explained)
 
 
 def _result(
