@@ -64,7 +64,7 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
 
 def flatten(table: Settings, prefix: str = "") -> dict[str, Any]:
     """Nested tables by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, Mapping) and prefix + key not in _fields():
             flat |= flatten(value, f"{prefix}{key}.")

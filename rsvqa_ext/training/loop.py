@@ -103,7 +103,8 @@ def _opening(manifest: Manifest, learner: Learner, val: Feed | None) -> str:
         f"Training {size:,} parameters on {data.questions:,} questions about {data.images:,} "
         f"images ({data.name}), with {len(manifest.answers):,} answers"
         + ("" if val is None else f" and {len(val):,} validation questions")
-        + f"; batches of {learner.batch_size}, {processes.device}, {str(learner.dtype).removeprefix('torch.')}"
+        + f"; batches of {learner.batch_size}, {processes.device}, "
+        + str(learner.dtype).removeprefix("torch.")
         + (f", {processes.count} processes" if processes.count > 1 else "")
     )
 

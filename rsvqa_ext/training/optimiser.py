@@ -49,7 +49,7 @@ class Optimiser:
         self.rate = 0.0
 
     def backward(self, loss: Tensor) -> None:
-        self.scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+        self.scaler.scale(loss).backward()
 
     def step(self, step: int, steps: int) -> None:
         """Apply the gradients as update `step` of `steps`, and clear them."""
