@@ -183,6 +183,7 @@ def test_a_finished_run_can_be_lengthened(tmp_path):
     ("options", "message"),
     [
         ({"settings": {"seed": 1}}, "started with seed = 0, not 1"),
+        ({"settings": {"epochs": 2}}, "for 2 more, set it to 5"),
         ({"recipe": "baseline", "settings": cases.TINY}, "started with curriculum.enabled"),
     ],
 )

@@ -36,6 +36,15 @@ def continued_recipe(run: Run, stored: Recipe, wanted: Recipe) -> Recipe:
     return wanted
 
 
+def check_epochs(run: Run, recipe: Recipe, done: int) -> None:
+    """`epochs` is the run's whole length, which people may take for the number to add."""
+    if recipe.epochs < done:
+        raise InputError(
+            f"{run.path} has finished {done} epochs, and epochs counts those too; for "
+            f"{recipe.epochs} more, set it to {done + recipe.epochs}"
+        )
+
+
 def continued_manifest(run: Run, stored: Manifest, recipe: Recipe, material: Material) -> Manifest:
     """The stored manifest, with where the same data lies now."""
     if material.digest != stored.data.digest:

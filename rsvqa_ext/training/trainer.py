@@ -20,7 +20,7 @@ from rsvqa_ext.training.learner import Learner, check_learner
 from rsvqa_ext.training.loop import train_to_end
 from rsvqa_ext.training.preparing import Material, describe, recipe_for
 from rsvqa_ext.training.processes import Processes, join
-from rsvqa_ext.training.resuming import continued_manifest, continued_recipe
+from rsvqa_ext.training.resuming import check_epochs, continued_manifest, continued_recipe
 from rsvqa_ext.training.transfer import start_from
 
 
@@ -59,6 +59,8 @@ class Trainer:
             if self._resume and stored is None:
                 reporter.note(f"{self.run.path} holds no run to resume, so a new one starts")
             material, manifest, extractor = self._prepare(stored, processes.device, reporter)
+            done = [] if state is None else state.epochs
+            check_epochs(self.run, manifest.recipe, len(done))
             check_learner(manifest, processes)
             model = self._model(manifest, state).to(processes.device)
             train, *others = _feeds(manifest, material, extractor, processes, reporter)
@@ -79,7 +81,6 @@ class Trainer:
                     self.run.weights()  # Damage is reported now, and not after hours of training.
 
             processes.once(begin)
-            done = [] if state is None else state.epochs
             try:
                 return train_to_end(self.run, manifest, learner, val, done, reporter)
             except Exception:
