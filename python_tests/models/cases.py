@@ -37,7 +37,11 @@ EASY_TO_HARD = {
         "cst": {"cga": False},
         "baseline": {"cga": False, "cst": False},
     }.items()
-} | {"three-crops": easy2hard(crops=3), "question-only": easy2hard(image=False)}
+} | {
+    "paper": easy2hard(readout="flatten", visual_norm=False),
+    "three-crops": easy2hard(crops=3),
+    "question-only": easy2hard(image=False),
+}
 JGRCAN = {"joint": jgrcan(), "grid": jgrcan(regions=False), "region": jgrcan(grid=False)}
 ALL = EASY_TO_HARD | JGRCAN
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from python_tests.models import cases
-from rsvqa_ext.models import ModelSettings, Sizes, build_model
+from rsvqa_ext.models import Batch, ModelSettings, Sizes, build_model
 
 
 def conv(layer, x):
@@ -58,7 +58,8 @@ def attention(cga, f_attn, mixed):
 def thetas(cst, mixed):
     groups = mixed.chunk(len(cst.weight))  # equation 5
     flat = [group.relu().permute(1, 2, 0).flatten() for group in groups]
-    return [cst.weight[k].flatten(1) @ x + cst.bias[k] for k, x in enumerate(flat)]  # equation 6
+    weights = cst.weight.flatten(2) / mixed[0].numel()
+    return [weights[k] @ x + cst.bias[k] for k, x in enumerate(flat)]  # equation 6
 
 
 def visual_vector(settings, vision, image, question):
@@ -79,7 +80,10 @@ def transcription(settings, model, batch, n):
     fused = model.language(question).tanh()
     if settings.image:
         image = batch.maps[batch.index[n]]
-        fused = fused * visual_vector(settings, model.vision, image, question).tanh()
+        visual = visual_vector(settings, model.vision, image, question)
+        if settings.visual_norm:
+            visual = (visual - visual.mean()) / (visual.var(correction=0) + 1e-5).sqrt()
+        fused = fused * visual.tanh()
     return model.answer(model.hidden[1](fused).tanh())
 
 
@@ -113,6 +117,23 @@ def test_crops_start_apart_and_inside_the_map():
     theta = cst.locate(torch.randn(1, 64, 256), torch.randn(1, 256), torch.tensor([0]))[0]
     assert (theta[0] - theta[1]).abs().max() > 0.3
     assert (theta.abs().sum(2) < 1).all()
+
+
+def test_adam_neither_loses_the_crops_nor_blinds_the_model():
+    """Maps are positive and mostly alike, as after a ReLU, and the words give the answer away."""
+    torch.manual_seed(0)
+    settings = cases.easy2hard(channels=64, fusion=64)
+    model = build_model(settings, Sizes(map_shape=(512, 8, 8), words=5, answers=5))
+    words, index = torch.arange(20) % 5, torch.arange(20) // 5
+    batch = Batch(torch.rand(4, 512, 8, 8), words[:, None], torch.ones_like(words), index)
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(25):
+        optimizer.zero_grad()
+        F.cross_entropy(model(batch), words).backward()
+        optimizer.step()
+    assert (model.explain(batch).crops - 0.5).abs().max() < 0.8
+    visual = model.norm(model.vision(batch, model.encoder(batch.tokens, batch.lengths)))
+    assert visual.tanh().abs().median() < 0.9
 
 
 @pytest.mark.parametrize(("side", "channels"), [(8, 32), (16, 8), (50, 1)])

@@ -28,7 +28,10 @@ class SpatialTransformer(nn.Module):
 
     def locate(self, keys: Tensor, guide: Tensor, index: Tensor) -> Tensor:
         """Each crop's affine map, (questions, crops, 2, 3): equations 4 to 6."""
-        located = ops.locate_crops(keys, guide, self.weight, self.bias, index=index)
+        # A mean over the locations, not a sum. Adam moves all the weights alike at first, and one
+        # step would throw a crop off the map, from where no gradient brings it back.
+        weight = self.weight / keys.shape[1]
+        located = ops.locate_crops(keys, guide, weight, self.bias, index=index)
         scale, shift = located.split(2, dim=2)
         return torch.cat([torch.diag_embed(scale), shift[..., None]], dim=3)
 

@@ -81,6 +81,10 @@ class EasyToHard(nn.Module):
         self.language = Linear(settings.gru, settings.fusion)
         vision = MultiLevelVision if settings.cga or settings.cst else PlainVision
         self.vision = vision(settings, sizes) if settings.image else None
+        # Without it, a high learning rate drives the visual vector so far into the flat ends of
+        # tanh that every image looks the same, for good. It has no weights that could do likewise.
+        norm = nn.LayerNorm(settings.fusion, elementwise_affine=False)
+        self.norm = norm if settings.visual_norm else nn.Identity()
         self.hidden = nn.Sequential(
             Dropout(settings.dropout),
             Linear(settings.fusion, settings.hidden),
@@ -93,7 +97,7 @@ class EasyToHard(nn.Module):
         question = self.encoder(batch.tokens, batch.lengths)
         fused = torch.tanh(self.language(question))
         if self.vision is not None:
-            fused = fused * torch.tanh(self.vision(batch, question))
+            fused = fused * torch.tanh(self.norm(self.vision(batch, question)))
         logits: Tensor = self.answer(self.hidden(fused))  # (questions, answers)
         return logits
 

@@ -27,6 +27,7 @@ class EasyToHardSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unkno
     cst: bool = True
     image: bool = True  # false answers from the question alone
     readout: Literal["mean", "flatten"] = "mean"
+    visual_norm: bool = True  # a layer norm before the visual tanh; the paper has none
     channels: Size = 256
     crops: Size = 2
     gru: Size = 512
