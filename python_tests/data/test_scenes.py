@@ -49,6 +49,11 @@ def test_the_words_alone_answer_little_more_than_half():
     assert "generated" in dataset.notes[0]
 
 
+def test_no_picture_is_in_two_splits():
+    images = open_data(None, DataSettings(scenes=180)).split("all").images
+    assert len(set(image_digests(images))) == 180
+
+
 def test_deleted_scenes_come_back_the_same():
     image = write_scenes(4).with_name("0002.png")
     digest = image_digests([image])

@@ -152,16 +152,17 @@ def test_vqa_v2_is_trained_scored_by_answer_type_and_sent_to_the_server(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("name", "types"),
+    ("name", "epochs", "types"),
     [
-        ("rsvqa-hr", {"presence", "count", "area", "comp"}),
-        pytest.param("rsivqa", {"yes/no", "number", "other"}, marks=pytest.mark.release),
+        ("rsvqa-hr", 3, {"presence", "count", "area", "comp"}),
+        pytest.param("rsivqa", 12, {"yes/no", "number", "other"}, marks=pytest.mark.release),
     ],
 )
-def test_the_other_real_data_sets_train_and_are_scored(real_data, tmp_path, name, types):
-    score = result("evaluate", train(tmp_path / "run", real_data / name, epochs=2), "--split=val")
+def test_the_other_real_data_sets_are_learnt(real_data, tmp_path, name, epochs, types):
+    trained = train(tmp_path / "run", real_data / name, epochs=epochs)
+    score = result("evaluate", trained, "--split=val")
     assert set(score["by_type"]) == types
-    assert score["overall_accuracy"] > 40
+    assert score["overall_accuracy"] > 40  # The commonest answers score 35 and 14.
 
 
 def test_generated_scenes_need_the_picture(tmp_path):

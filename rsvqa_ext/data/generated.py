@@ -46,6 +46,9 @@ def lay_out(random: np.random.Generator) -> Scene:
 def paint(scene: Scene, random: np.random.Generator) -> Image.Image:
     picture = Image.new("RGB", (SIDE, SIDE), _GROUND[scene.urban])
     pen = ImageDraw.Draw(picture)
+    # Faint specks keep two scenes with one layout, such as empty ones, from being the same file.
+    specks = random.integers(SIDE, size=16).tolist()
+    pen.point(specks, fill=tuple(level - 8 for level in _GROUND[scene.urban]))
     for road in range(PLOT, SIDE, PLOT) if scene.urban else ():
         pen.line((road, 0, road, SIDE), fill=(225, 225, 225), width=2)
         pen.line((0, road, SIDE, road), fill=(225, 225, 225), width=2)
