@@ -119,7 +119,7 @@ def test_crops_start_apart_and_inside_the_map():
     assert (theta.abs().sum(2) < 1).all()
 
 
-def test_adam_neither_loses_the_crops_nor_blinds_the_model():
+def test_adam_neither_throws_the_crops_nor_blinds_the_model():
     """Maps are positive and mostly alike, as after a ReLU, and the words give the answer away."""
     torch.manual_seed(0)
     settings = cases.easy2hard(channels=64, fusion=64)
@@ -128,10 +128,11 @@ def test_adam_neither_loses_the_crops_nor_blinds_the_model():
     batch = Batch(torch.rand(4, 512, 8, 8), words[:, None], torch.ones_like(words), index)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(25):
+        before = model.explain(batch).crops
         optimizer.zero_grad()
         F.cross_entropy(model(batch), words).backward()
         optimizer.step()
-    assert (model.explain(batch).crops - 0.5).abs().max() < 0.8
+        assert (model.explain(batch).crops - before).abs().max() < 0.05
     visual = model.norm(model.vision(batch, model.encoder(batch.tokens, batch.lengths)))
     assert visual.tanh().abs().median() < 0.9
 
