@@ -26,13 +26,13 @@ list(JOIN names " " names)
 
 file(GLOB kernels CONFIGURE_DEPENDS *.cu)
 add_library(cuda_kernels SHARED backend.cpp ${kernels})
-target_compile_features(cuda_kernels PRIVATE cxx_std_17 cuda_std_17)
 set_source_files_properties(backend.cpp PROPERTIES
   COMPILE_DEFINITIONS "RSVQA_ARCHITECTURES=\"${names}\"")
 # The runtime is linked in and not exported, so that it cannot clash with the one that torch loads.
 set_target_properties(cuda_kernels PROPERTIES
   CUDA_ARCHITECTURES "${architectures}"
   CUDA_RUNTIME_LIBRARY Static
+  CUDA_STANDARD 17
   CUDA_VISIBILITY_PRESET hidden
   CXX_VISIBILITY_PRESET hidden)
 target_link_options(cuda_kernels PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

@@ -2,12 +2,11 @@
 //
 // An operand is anything that reads a Vector at (row, column): a matrix in global memory, or a
 // formula such as `mixed`, which then never exists in memory. Operands pass through shared memory
-// 128 bytes deep, and the next step's loads are issued before this step's
-// arithmetic. Half precision runs on tensor cores; the rest on 4x4 register blocks, without TF32.
+// 128 bytes deep, and the next step's loads are issued before this step's arithmetic. Half
+// precision runs on tensor cores; the rest on 4x4 register blocks, without TF32.
 #pragma once
 
-#include <mma.h>
-
+#include "cuda/fragment.cuh"
 #include "cuda/reduce.cuh"
 
 namespace rsvqa::cuda {
@@ -161,37 +160,30 @@ struct KeptPanel : Layout<Deep, Workspace<T>::kKeptStride> {
 // Each warp holds 16 rows by 32 columns.
 template <class T, class A, class B>
 struct TensorCoreSums {
-  template <class Use, class Element, class... Order>
-  using Fragment = nvcuda::wmma::fragment<Use, 16, 16, 16, Element, Order...>;
-  template <bool RowMajor>
-  using Major = std::conditional_t<RowMajor, nvcuda::wmma::row_major, nvcuda::wmma::col_major>;
-
-  Fragment<nvcuda::wmma::accumulator, float> sums[2];
+  wmma::fragment<wmma::accumulator, 16, 16, 16, float> sums[2];
   const int row = threadIdx.x / 64 * 16, column = threadIdx.x / 32 % 2 * 32;
 
   RSVQA_DEVICE TensorCoreSums() {
-    for (auto& sum : sums) nvcuda::wmma::fill_fragment(sum, 0.f);
+    for (auto& sum : sums) wmma::fill_fragment(sum, 0.f);
   }
 
   RSVQA_DEVICE void add(const T* a, const T* b, int depth) {
 #pragma unroll
     for (int k = 0; k < kStep<T>; k += 16) {
       if (k >= depth) break;
-      Fragment<nvcuda::wmma::matrix_a, T, Major<A::deep>> left;
-      nvcuda::wmma::load_matrix_sync(left, a + A::offset(row, k), A::stride);
+      const auto left = load_fragment<wmma::matrix_a, A::deep>(a + A::offset(row, k), A::stride);
       for (int j = 0; j < 2; ++j) {
-        Fragment<nvcuda::wmma::matrix_b, T, Major<!B::deep>> right;
-        nvcuda::wmma::load_matrix_sync(right, b + B::offset(column + 16 * j, k), B::stride);
-        nvcuda::wmma::mma_sync(sums[j], left, right, sums[j]);
+        const T* corner = b + B::offset(column + 16 * j, k);
+        const auto right = load_fragment<wmma::matrix_b, !B::deep>(corner, B::stride);
+        wmma::mma_sync(sums[j], left, right, sums[j]);
       }
     }
   }
 
   RSVQA_DEVICE void put(Workspace<T>& workspace) const {
     for (int j = 0; j < 2; ++j) {
-      nvcuda::wmma::store_matrix_sync(&workspace.sums[row][column + 16 * j], sums[j],
-                                      sizeof workspace.sums[0] / sizeof(float),
-                                      nvcuda::wmma::mem_row_major);
+      wmma::store_matrix_sync(&workspace.sums[row][column + 16 * j], sums[j],
+                              sizeof workspace.sums[0] / sizeof(float), wmma::mem_row_major);
     }
   }
 };
@@ -239,15 +231,6 @@ struct RegisterSums {
     }
   }
 };
-
-// Turing's tensor cores have no bfloat16.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-template <class T>
-constexpr bool kOnTensorCores = std::is_same_v<T, __half>;
-#else
-template <class T>
-constexpr bool kOnTensorCores = sizeof(T) == 2;
-#endif
 
 enum class Form { ab, a_bt, at_b };  // t: transposed
 
