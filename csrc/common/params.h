@@ -101,8 +101,9 @@ struct Attention {
   const int64_t* seed;         // one number, or null without dropout
 
   Heads query, key, value;
-  Heads output;     // backward may read it
-  void* logsumexp;  // [sum] (batch, heads, queries); 0 for a sample of length 0
+  Heads output;         // backward may read it
+  void* logsumexp;      // [sum] (batch, heads, queries); 0 for a sample of length 0
+  void* probabilities;  // (batch, heads, queries, keys) or null: the CPU's softmax, if kept
 
   Heads grad_output, grad_query, grad_key, grad_value;
 };

@@ -71,15 +71,16 @@ template <class W, class T>
 void multiply(const Left<W>& left, const Right<W>& right, const Matrix<T>& out,
               const Finish<Sum<T>>& finish) {
   using A = Sum<T>;
+  // The tiles share the rows evenly: a tile of few rows waits on its own sums.
+  const uint32_t tiles = divide_up(left.rows, kTileRows), fewest = left.rows / max(tiles, 1);
+  const int64_t taller = left.rows - int64_t(tiles) * fewest;
   for (int64_t column = 0; column < right.columns; column += kPanel<W>) {
     const int64_t columns = min(kPanel<W>, right.columns - column);
     Finish<A> with = finish;
     if (with.offsets) with.offsets += column;
 
-    for (int64_t row = 0, rows; row < left.rows; row += rows) {
-      // The last two tiles share their rows evenly: a tile of one row waits on its own sums.
-      const int64_t rest = left.rows - row;
-      rows = rest <= kTileRows ? rest : min(kTileRows, (rest + 1) / 2);
+    for (int64_t tile = 0, row = 0, rows; tile < tiles; ++tile, row += rows) {
+      rows = fewest + (tile < taller);
       const auto kernel = tile_kernel<W>(rows, divide_up(columns, kLanes<W>));
       const W *a = left.data + row * left.row_stride, *b = right.at(0, column);
       const Matrix<T> to{out[row] + column, rows, columns, out.stride};

@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "ops/call.h"
@@ -10,7 +11,7 @@ constexpr const char* kName = "attention";
 // Heads are usually views of a (batch, rows, heads * depth) projection, and are read in place.
 Heads read_heads(Call& call, const Attention& p, const char* name, const Tensor& tensor,
                  int64_t rows, int64_t depth) {
-  const Shape shape = {p.batch, p.heads, rows, depth};
+  const std::array shape = {p.batch, p.heads, rows, depth};
   call.check(name, tensor, shape, call.values);
   const auto strides = tensor.strides();
   if (strides[3] == 1) return {tensor.data_ptr(), strides[0], strides[1], strides[2]};
@@ -50,25 +51,35 @@ Attention describe(Call& call, const Tensor& query, const Tensor& key, const Ten
 
 bool has_work(const Attention& p) { return p.batch * p.heads * p.queries * p.keys > 0; }
 
-std::tuple<Tensor, Tensor> forward(Tensor query, Tensor key, Tensor value, Optional key_lengths,
-                                   Optional seed, double dropout_p, std::optional<double> scale) {
+// Without `keep`, the probabilities have no rows.
+std::tuple<Tensor, Tensor, Tensor> forward(Tensor query, Tensor key, Tensor value,
+                                           Optional key_lengths, Optional seed, double dropout_p,
+                                           std::optional<double> scale, bool keep) {
   Call call(kName, "query", query);
   Attention p = describe(call, query, key, value, key_lengths, seed, dropout_p, scale);
-  const std::tuple results{make_heads(call, p, p.output, p.queries, p.value_depth),
-                           call.make(p.logsumexp, {p.batch, p.heads, p.queries}, call.sums)};
+  const std::tuple results{
+      make_heads(call, p, p.output, p.queries, p.value_depth),
+      call.make(p.logsumexp, {p.batch, p.heads, p.queries}, call.sums),
+      call.make(p.probabilities, {keep * p.batch, p.heads, p.queries, p.keys}, call.values)};
+  if (!keep) p.probabilities = nullptr;
   call.launch(call.backend->attention.forward, p, has_work(p));
   return results;
 }
 
 std::tuple<Tensor, Tensor, Tensor> backward(Tensor grad, Tensor query, Tensor key, Tensor value,
                                             Optional key_lengths, Optional seed, Tensor output,
-                                            Tensor logsumexp, double dropout_p,
-                                            std::optional<double> scale) {
+                                            Tensor logsumexp, Tensor probabilities,
+                                            double dropout_p, std::optional<double> scale,
+                                            bool keep) {
   Call call(kName, "query", query);
   Attention p = describe(call, query, key, value, key_lengths, seed, dropout_p, scale);
   p.grad_output = read_heads(call, p, "grad", grad, p.queries, p.value_depth);
   p.output = read_heads(call, p, "output", output, p.queries, p.value_depth);
   p.logsumexp = call.read("logsumexp", logsumexp, {p.batch, p.heads, p.queries}, call.sums);
+  if (keep) {
+    p.probabilities = call.read("probabilities", probabilities,
+                                {p.batch, p.heads, p.queries, p.keys}, call.values);
+  }
   const std::tuple grads{make_heads(call, p, p.grad_query, p.queries, p.depth),
                          make_heads(call, p, p.grad_key, p.keys, p.depth),
                          make_heads(call, p, p.grad_value, p.keys, p.value_depth)};
@@ -77,10 +88,10 @@ std::tuple<Tensor, Tensor, Tensor> backward(Tensor grad, Tensor query, Tensor ke
 }
 
 #define TENSORS "Tensor query, Tensor key, Tensor value, Tensor? key_lengths, Tensor? seed"
-#define SAVED "Tensor output, Tensor logsumexp"
-RSVQA_OP("attention", "(" TENSORS ", float dropout_p, float? scale) -> (" SAVED ")",
+#define SAVED "Tensor output, Tensor logsumexp, Tensor probabilities"
+RSVQA_OP("attention", "(" TENSORS ", float dropout_p, float? scale, bool keep) -> (" SAVED ")",
          "(Tensor grad, " TENSORS ", " SAVED
-         ", float dropout_p, float? scale) -> (Tensor, Tensor, Tensor)")
+         ", float dropout_p, float? scale, bool keep) -> (Tensor, Tensor, Tensor)")
 
 }  // namespace
 }  // namespace rsvqa

@@ -39,7 +39,7 @@ bool has_strides(const Tensor& tensor, Shape shape, Shape strides) {
   if (strides.size() == 0) return tensor.is_contiguous();
   const auto actual = tensor.strides();
   for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape.begin()[i] > 1 && actual[i] != strides.begin()[i]) return false;
+    if (shape[i] > 1 && actual[i] != strides[i]) return false;
   }
   return true;
 }
@@ -86,6 +86,12 @@ const int64_t* Call::sizes(const char* name, const Tensor& tensor,
   return found.data();
 }
 
+std::pair<int64_t, int64_t> Call::rows_and_columns(const char* name, const Tensor& tensor) const {
+  const Shape sizes = tensor.sizes();
+  require(!sizes.empty() && sizes.back() > 0, name, " has no columns");
+  return {tensor.numel() / sizes.back(), sizes.back()};
+}
+
 void Call::check(const char* name, const Tensor& tensor, Shape shape, ScalarType type) const {
   require(device_of(tensor) == std::pair(device_type_, device_index_), name,
           " must be on the same device as ", first_name_);
@@ -124,10 +130,10 @@ Grouping Call::read_grouping(const Optional& index, int64_t questions, int64_t i
 }
 
 Tensor Call::empty(Shape shape, ScalarType type, Shape strides) const {
-  std::array<int64_t, 4> packed;
+  std::vector<int64_t> packed(shape.size());
   for (int64_t i = shape.size(), stride = 1; i-- > 0;) {
-    packed.at(i) = stride;
-    stride *= std::max<int64_t>(shape.begin()[i], 1);
+    packed[i] = stride;
+    stride *= std::max<int64_t>(shape[i], 1);
   }
   AtenTensorHandle handle;
   const auto code = torch::stable::detail::to<int32_t>(torch::stable::detail::from(type));

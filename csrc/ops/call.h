@@ -17,7 +17,7 @@ namespace rsvqa {
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using Optional = std::optional<Tensor>;
-using Shape = std::initializer_list<int64_t>;
+using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
 
 class Call final : public Context {
  public:
@@ -34,6 +34,9 @@ class Call final : public Context {
   // must not be 0.
   const int64_t* sizes(const char* name, const Tensor& tensor,
                        std::initializer_list<const char*> names, int first_filled = 1) const;
+
+  // A tensor of any number of dimensions, as (rows, its last dimension).
+  std::pair<int64_t, int64_t> rows_and_columns(const char* name, const Tensor& tensor) const;
 
   void check(const char* name, const Tensor& tensor, Shape shape, ScalarType type) const;
 

@@ -7,15 +7,14 @@ constexpr const char* kName = "residual_layer_norm";
 
 ResidualNorm describe(Call& call, const Tensor& input, const Tensor& residual, const Tensor& weight,
                       const Optional& seed, double dropout_p) {
-  const int64_t* sizes = call.sizes("input", input, {"rows", "columns"});
-  const int64_t rows = sizes[0], columns = sizes[1];
+  const auto [rows, columns] = call.rows_and_columns("input", input);
   return {.dtype = call.dtype,
           .rows = rows,
           .columns = columns,
           .dropout_p = dropout_p,
           .seed = read_dropout(call, dropout_p, seed),
-          .input = call.read("input", input, {rows, columns}, call.values),
-          .residual = call.read("residual", residual, {rows, columns}, call.values),
+          .input = call.read("input", input, input.sizes(), call.values),
+          .residual = call.read("residual", residual, input.sizes(), call.values),
           .weight = call.read("weight", weight, {columns}, call.sums)};
 }
 
@@ -25,7 +24,7 @@ std::tuple<Tensor, Tensor> forward(Tensor input, Tensor residual, Tensor weight,
   ResidualNorm p = describe(call, input, residual, weight, seed, dropout_p);
   p.eps = eps;
   p.bias = call.read("bias", bias, {p.columns}, call.sums);
-  const std::tuple results{call.make(p.output, {p.rows, p.columns}, call.values),
+  const std::tuple results{call.make(p.output, input.sizes(), call.values),
                            call.make(p.moments, {p.rows, 2}, call.sums)};
   call.launch(call.backend->residual_layer_norm.forward, p, p.rows > 0);
   return results;
@@ -36,10 +35,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward(Tensor grad, Tensor input, T
                                                     double dropout_p) {
   Call call(kName, "input", input);
   ResidualNorm p = describe(call, input, residual, weight, seed, dropout_p);
-  p.grad_output = call.read("grad", grad, {p.rows, p.columns}, call.values);
+  p.grad_output = call.read("grad", grad, input.sizes(), call.values);
   p.moments = call.read("moments", moments, {p.rows, 2}, call.sums);
-  const std::tuple grads{call.make(p.grad_input, {p.rows, p.columns}, call.values),
-                         call.make(p.grad_residual, {p.rows, p.columns}, call.values),
+  const std::tuple grads{call.make(p.grad_input, input.sizes(), call.values),
+                         call.make(p.grad_residual, input.sizes(), call.values),
                          call.make(p.grad_weight, {p.columns}, call.sums),
                          call.make(p.grad_bias, {p.columns}, call.sums)};
   call.launch(call.backend->residual_layer_norm.backward, p, p.rows > 0);

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from rsvqa_ext.ops import check, examples
 
@@ -36,6 +37,29 @@ def needs_kernel(op, device):
 def assert_matches(example, device, dtype):
     found = check.differences(example, device, dtype)
     assert {name: one for name, one in found.items() if not one.error <= one.allowed} == {}
+
+
+def well_conditioned(build):
+    """Draws until no gradient hangs on a rounding, where two right answers could differ."""
+    return next(one for one in (build() for _ in range(100)) if not _near_a_kink(one))
+
+
+def _near_a_kink(example):
+    inputs = {name: one.double() for name, one in example.inputs.items()}
+    if "guide" in inputs:  # ReLU's, and that of normalising zero
+        keys, guide, index = inputs["keys"], inputs["guide"], example.options["index"]
+        keys = keys if index is None else keys[index]
+        if keys.shape[2] == 1:
+            return False
+        mixed = F.normalize(keys, dim=2) + F.normalize(guide, dim=1)[:, None]
+        return (mixed.abs() < 3e-7 / keys.shape[2] ** 0.5).any()
+    if len(inputs.get("theta", ())):  # at pixel centres, and at edges that reflect
+        sides, corners = inputs["input"].shape[2:], example.options.get("align_corners", False)
+        shape = [len(inputs["theta"]), 1, *(example.options.get("size") or sides)]
+        spans = torch.tensor(sides[::-1]) - int(corners)
+        halves = (F.affine_grid(inputs["theta"], shape, corners) + 1) * spans
+        return ((halves - halves.round()).abs() < 4e-7 * spans).any()
+    return False
 
 
 def with_options(example, **options):

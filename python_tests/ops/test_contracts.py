@@ -13,6 +13,7 @@ from python_tests.ops.cases import (
     assert_same_bits,
     needs_kernel,
     on_gpu,
+    well_conditioned,
     with_inputs,
     with_options,
 )
@@ -105,7 +106,7 @@ def test_each_gradient_alone(op, device):
 @pytest.mark.usefixtures("restore_threads")
 def test_shared_sums_are_right_and_repeatable_on_many_threads(op, device):
     needs_kernel(op, device)
-    example = SHARED[op]()
+    example = well_conditioned(SHARED[op])
     torch.set_num_threads(5)
     placed = example.to(device, torch.float32)
     assert_same_bits(placed.results(getattr(ops, op)), placed.results(getattr(ops, op)))

@@ -7,8 +7,16 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from python_tests.ops.cases import EMULATED, TINY, assert_matches, needs_kernel
-from rsvqa_ext.ops import examples
+from python_tests.ops.cases import (
+    EMULATED,
+    TINY,
+    assert_matches,
+    needs_kernel,
+    on_gpu,
+    well_conditioned,
+)
+from rsvqa_ext import ops
+from rsvqa_ext.ops import examples, registration
 
 flag = st.booleans()
 few = st.integers(1, 3)
@@ -40,7 +48,10 @@ RANDOM = {
     "affine_sample": sampling(examples.affine_sample),
     "affine_pool": sampling(examples.affine_pool),
     "cross_modal_attention": drawn(
-        examples.cross_modal_attention, few, questions, *[extent] * 3, uneven=flag, pool=flag
+        examples.cross_modal_attention,
+        *(few, questions, extent, extent.filter(lambda channels: channels > 1), extent),
+        uneven=flag,
+        pool=flag,
     ),
     "locate_crops": drawn(examples.locate_crops, few, questions, extent, extent, few, uneven=flag),
     "attention": drawn(
@@ -87,12 +98,13 @@ LARGE = [
 
 @pytest.mark.filterwarnings("ignore:Since version 1.3.0, affine_grid")
 @pytest.mark.parametrize("op", TINY)
-@settings(max_examples=8 if EMULATED else 20)
+@settings(max_examples=20)
 @given(data=st.data(), seed=st.integers(0, 2**16))
-def test_random_shapes(op, device, dtype, data, seed):
+def test_random_shapes(op, device, dtype, data, seed, monkeypatch):
     needs_kernel(op, device)
     torch.manual_seed(seed)
-    assert_matches(data.draw(RANDOM[op])(), device, dtype)
+    monkeypatch.setattr(registration, "MOST_KEPT_BYTES", seed % 2 * 2**30)
+    assert_matches(well_conditioned(data.draw(RANDOM[op])), device, dtype)
 
 
 @pytest.mark.parametrize(
@@ -100,4 +112,19 @@ def test_random_shapes(op, device, dtype, data, seed):
 )
 def test_large_shapes(build, device, dtype):
     needs_kernel(build.func.__name__, device)
-    assert_matches(build(), device, dtype)
+    assert_matches(well_conditioned(build), device, dtype)
+
+
+@pytest.mark.parametrize("build", [one for one in LARGE if "attention" in one.func.__name__])
+def test_large_attention_that_forms_its_probabilities_again(build, device, monkeypatch):
+    if on_gpu(device):
+        pytest.skip("as the CUDA kernels always do")
+    monkeypatch.setattr(registration, "MOST_KEPT_BYTES", 0)
+    assert_matches(well_conditioned(build), device, torch.float32)
+
+
+def test_cross_modal_attention_on_one_channel(device):
+    """The weight's gradient is then one number whose terms cancel, so no measure of its error."""
+    example = examples.cross_modal_attention(2, 5, 17, 1, 3).to(device, torch.float64)
+    found, expected = (example.results(home.cross_modal_attention) for home in (ops, ops.reference))
+    torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-12)

@@ -105,7 +105,9 @@ def test_errors_name_the_argument(op, spoil, any_device):
         if not torch.is_tensor(value):
             continue
         spoiled = spoil(value.detach())
-        any_rank = (op, name) == ("linear", "input") and spoiled.dim() == 3
+        any_rank = (
+            name == "input" and op in ("linear", "residual_layer_norm") and spoiled.dim() == 3
+        )
         any_dtype = op.startswith("weighted") and name == "weight" and spoiled.dim() == 1
         if not (any_rank or any_dtype):
             with pytest.raises((RuntimeError, ValueError), match=name):

@@ -21,10 +21,9 @@ class GruEncoder(nn.Module):
         return self.fused(tokens, lengths) if tokens.is_cpu else self.stock(tokens, lengths)
 
     def fused(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        gru = self.gru
+        input_weight, weight, input_bias, bias = self.gru.parameters()
         vectors, words = self._words(tokens, lengths)
-        word_gates = F.linear(vectors, gru.weight_ih_l0, gru.bias_ih_l0)
-        return ops.gru(word_gates, gru.weight_hh_l0, gru.bias_hh_l0, words, lengths)
+        return ops.gru(F.linear(vectors, input_weight, input_bias), weight, bias, words, lengths)
 
     def stock(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         # Packing would read the lengths on the host. Padding cannot reach an earlier state.

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rsvqa_ext.ops import reference
 from rsvqa_ext.ops.backend import has_kernels
 from rsvqa_ext.ops.reference import sum_dtype
-from rsvqa_ext.ops.registration import autocast, kernels, like, register
+from rsvqa_ext.ops.registration import autocast, keeps_probabilities, kernels, like, register
 
 
 def cross_modal_attention(
@@ -33,11 +32,9 @@ def cross_modal_attention(
         return reference.cross_modal_attention(
             keys, values, guide, weight, bias, index=index, pool=pool
         )
-    # Keeping the probabilities saves backward a product, while they are smaller than `mixed`.
-    small = keys.dim() == 3 and keys.shape[1] <= keys.shape[2]
-    keep = bool(keys.is_cpu and torch.is_grad_enabled() and small)
     tensors = autocast(keys, values, guide, weight, bias)
-    result: Tensor = kernels.cross_modal_attention.default(*tensors, index, pool, keep)[0]
+    keep = keeps_probabilities(tensors[0], *guide.shape[:1], *keys.shape[1:2] * 2)
+    result: Tensor = _op(*tensors, index, pool, keep)[0]
     return result
 
 
@@ -48,7 +45,7 @@ def mean_attention(
     if not has_kernels(keys):
         return reference.mean_attention(keys, guide, weight, bias, index=index)
     tensors = autocast(keys, keys[..., :1], guide, weight, bias)
-    result: Tensor = kernels.cross_modal_attention.default(*tensors, index, True, False)[1]
+    result: Tensor = _op(*tensors, index, True, False)[1]
     return result
 
 
@@ -69,7 +66,7 @@ def _save(ctx: Any, output: tuple[Tensor, ...], *inputs: Any) -> None:
     ctx.options = inputs[6:]
 
 
-register(
+_op = register(
     "cross_modal_attention",
     fake=_fake,
     fake_backward=lambda grad, *inputs: like(*inputs[:5]),

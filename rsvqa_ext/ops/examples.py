@@ -65,6 +65,12 @@ def grouping(images: int, questions: int | None, uneven: bool) -> Tensor | None:
     return torch.arange(questions) * images // max(questions, 1)
 
 
+def _rows(*shape: int) -> Tensor:
+    """None is short: normalising such a row magnifies roundings."""
+    rows = torch.randn(shape)
+    return rows.div(rows.norm(dim=-1, keepdim=True).clamp(max=1))
+
+
 def affine_sample(
     images: int = 14,
     questions: int | None = 280,
@@ -102,9 +108,9 @@ def cross_modal_attention(
     pool: bool = True,
 ) -> Example:
     values = {
-        "keys": torch.randn(images, locations, channels),
+        "keys": _rows(images, locations, channels),
         "values": torch.randn(images, locations, value_channels or channels),
-        "guide": torch.randn(images if questions is None else questions, channels),
+        "guide": _rows(images if questions is None else questions, channels),
         "weight": torch.randn(channels, channels),  # makes scores of about unit size
         "bias": torch.randn(channels) / 2,
     }
@@ -122,8 +128,8 @@ def locate_crops(
     uneven: bool = False,
 ) -> Example:
     values = {
-        "keys": torch.randn(images, locations, crops * crop_channels),
-        "guide": torch.randn(images if questions is None else questions, crops * crop_channels),
+        "keys": _rows(images, locations, crops * crop_channels),
+        "guide": _rows(images if questions is None else questions, crops * crop_channels),
     }
     weight = torch.randn(crops, 4, locations, crop_channels) / locations**0.5
     sums = {"weight": weight, "bias": torch.randn(crops, 4)}

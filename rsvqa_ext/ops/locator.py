@@ -17,13 +17,11 @@ def locate_crops(
     """
     if not has_kernels(keys):
         return reference.locate_crops(keys, guide, weight, bias, index=index)
-    result: Tensor = kernels.locate_crops.default(
-        *autocast(keys, guide), as_sums(weight, keys), as_sums(bias, keys), index
-    )
+    result: Tensor = _op(*autocast(keys, guide), as_sums(weight, keys), as_sums(bias, keys), index)
     return result
 
 
-register(
+_op = register(
     "locate_crops",
     fake=lambda keys, guide, weight, bias, index: bias.new_empty(guide.shape[0], *bias.shape),
     fake_backward=lambda grad, *inputs: like(*inputs[:4]),

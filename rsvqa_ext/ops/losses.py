@@ -55,7 +55,7 @@ def _loss(
         ages = age.to(logits.device, dtype), math.inf
     else:
         ages = None, math.inf if age is None else age
-    return WeightedLoss(*kernels.weighted_loss.default(logits, target, weight, *ages, binary)[:3])
+    return WeightedLoss(*_op(logits, target, weight, *ages, binary)[:3])
 
 
 def _fake(logits: Tensor, *others: Any) -> tuple[Tensor, ...]:
@@ -69,7 +69,7 @@ def _save(ctx: Any, output: tuple[Tensor, ...], *inputs: Any) -> None:
     ctx.binary = inputs[-1]
 
 
-register(
+_op = register(
     "weighted_loss",
     fake=_fake,
     fake_backward=lambda grad, logits, *others: like(logits)[0],

@@ -7,7 +7,13 @@ from torch import Tensor
 from rsvqa_ext.ops import reference
 from rsvqa_ext.ops.backend import has_kernels
 from rsvqa_ext.ops.reference import sum_dtype
-from rsvqa_ext.ops.registration import autocast, dropout_seed, kernels, register
+from rsvqa_ext.ops.registration import (
+    autocast,
+    dropout_seed,
+    keeps_probabilities,
+    kernels,
+    register,
+)
 
 
 def attention(
@@ -28,10 +34,9 @@ def attention(
         return reference.attention(
             query, key, value, key_lengths=key_lengths, dropout_p=dropout_p, scale=scale
         )
-    seed = dropout_seed(dropout_p, query.device)
-    result: Tensor = kernels.attention.default(
-        *autocast(query, key, value), key_lengths, seed, dropout_p, scale
-    )[0]
+    tensors, seed = autocast(query, key, value), dropout_seed(dropout_p, query.device)
+    keep = keeps_probabilities(tensors[0], *query.shape[:3], *key.shape[2:3])
+    result: Tensor = _op(*tensors, key_lengths, seed, dropout_p, scale, keep)[0]
     return result
 
 
@@ -45,11 +50,12 @@ def _save(ctx: Any, output: tuple[Tensor, ...], *inputs: Any) -> None:
     ctx.options = inputs[5:]
 
 
-register(
+_op = register(
     "attention",
     fake=lambda query, key, value, *others: (
         _heads(query, value),
         query.new_empty(query.shape[:3], dtype=sum_dtype(query)),
+        query.new_empty(query.shape[0] if others[-1] else 0, *query.shape[1:3], key.shape[2]),
     ),
     fake_backward=lambda grad, *inputs: tuple(_heads(tensor, tensor) for tensor in inputs[:3]),
     save=_save,

@@ -21,9 +21,7 @@ def gru(
     if not word_gates.is_cpu:
         return reference.gru(word_gates, weight, bias, tokens, lengths)
     (gates,) = autocast(word_gates)
-    result: Tensor = kernels.gru.default(
-        gates, as_sums(weight, gates), as_sums(bias, gates), tokens, lengths
-    )[0]
+    result: Tensor = _op(gates, as_sums(weight, gates), as_sums(bias, gates), tokens, lengths)[0]
     return result
 
 
@@ -36,7 +34,7 @@ def _fake(
     )
 
 
-register(
+_op = register(
     "gru",
     fake=_fake,
     fake_backward=lambda grad, *inputs: like(*inputs[:3]),

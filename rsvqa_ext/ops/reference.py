@@ -183,7 +183,7 @@ def _per_question(maps: Tensor, index: Tensor | None) -> Tensor:
 
 def _normalize(rows: Tensor) -> Tensor:
     norm = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
-    return rows / norm.masked_fill(norm.to(sum_dtype(rows)) < 1e-12, math.inf)
+    return rows.div(norm.masked_fill(norm.to(sum_dtype(rows)) < 1e-12, math.inf))
 
 
 def _mixed(keys: Tensor, guide: Tensor, index: Tensor | None) -> Tensor:

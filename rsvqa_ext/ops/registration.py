@@ -1,5 +1,6 @@
 """What every op's Python half shares: autograd, autocast and dropout's seed."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from rsvqa_ext.ops.reference import sum_dtype
 
 kernels = torch.ops.rsvqa
 
+MOST_KEPT_BYTES = 64 << 20
+
 
 def register(
     name: str,
@@ -18,8 +21,8 @@ def register(
     fake_backward: Callable[..., Any],
     save: Callable[..., None],
     backward: Callable[[Any, Tensor], Sequence[Tensor | None]],
-) -> None:
-    """Completes the ops `name` and `name`_backward of csrc/ops.
+) -> Callable[..., Any]:
+    """Completes the ops `name` and `name`_backward of csrc/ops, and returns the first's caller.
 
     Only an op's first output has a gradient. `save(ctx, output, *inputs)` keeps what `backward`
     needs, which returns the gradients of the leading inputs.
@@ -42,6 +45,28 @@ def register(
     torch.library.register_fake(f"rsvqa::{name}", fake)
     torch.library.register_fake(f"rsvqa::{name}_backward", fake_backward)
     torch.library.register_autograd(f"rsvqa::{name}", first_derivative, setup_context=setup_context)
+    op = getattr(kernels, name).default
+
+    # The registered autograd passes through the dispatcher twice, which at small sizes takes longer
+    # than the kernel. So eager calls use the same two functions directly.
+    def without_autograd(*inputs: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(*inputs)
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = without_autograd(*inputs)
+        setup_context(ctx, inputs, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(first_derivative)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
+
+    def call(*inputs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return op(*inputs)
+        return function.apply(*inputs) if torch.is_grad_enabled() else without_autograd(*inputs)
+
+    return call
 
 
 def like(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -67,11 +92,12 @@ def as_sums(tensor: Tensor, values: Tensor) -> Tensor:
     return tensor if tensor.dtype == dtype or not tensor.is_floating_point() else tensor.to(dtype)
 
 
+def keeps_probabilities(values: Tensor, *shape: int) -> bool:
+    """Whether attention should store its softmax, which spares the CPU's backward a product."""
+    small = math.prod(shape) * values.element_size() <= MOST_KEPT_BYTES
+    return bool(values.is_cpu and torch.is_grad_enabled() and small)
+
+
 def dropout_seed(dropout_p: float, device: torch.device) -> Tensor | None:
     # Drawn outside the op, or torch.compile would merge two calls on the same inputs.
     return torch.randint(2**63 - 1, (), device=device) if dropout_p > 0 else None
-
-
-def as_rows(tensor: Tensor) -> Tensor:
-    """(..., columns) as (rows, columns)."""
-    return tensor.flatten(0, -2) if tensor.dim() > 1 else tensor[None]

@@ -7,7 +7,6 @@ from torch import Tensor
 from rsvqa_ext.ops import reference
 from rsvqa_ext.ops.backend import has_kernels
 from rsvqa_ext.ops.registration import (
-    as_rows,
     as_sums,
     autocast,
     dropout_seed,
@@ -31,16 +30,16 @@ def residual_layer_norm(
         return reference.residual_layer_norm(
             input, residual, weight, bias, dropout_p=dropout_p, eps=eps
         )
-    if residual.shape != input.shape:
-        raise ValueError(
-            f"residual must have input's shape {tuple(input.shape)}, not {tuple(residual.shape)}"
-        )
-    rows = autocast(as_rows(input), as_rows(residual))
     seed = dropout_seed(dropout_p, input.device)
-    result: Tensor = kernels.residual_layer_norm.default(
-        *rows, as_sums(weight, input), as_sums(bias, input), seed, dropout_p, eps
+    result: Tensor = _op(
+        *autocast(input, residual),
+        as_sums(weight, input),
+        as_sums(bias, input),
+        seed,
+        dropout_p,
+        eps,
     )[0]
-    return result.view(input.shape)
+    return result
 
 
 def _save(ctx: Any, output: tuple[Tensor, ...], *inputs: Any) -> None:
@@ -48,11 +47,11 @@ def _save(ctx: Any, output: tuple[Tensor, ...], *inputs: Any) -> None:
     ctx.save_for_backward(input, residual, weight, seed, output[1])
 
 
-register(
+_op = register(
     "residual_layer_norm",
     fake=lambda input, residual, weight, *others: (
         *like(input),
-        weight.new_empty(input.shape[0], 2),
+        weight.new_empty(input.numel() // input.shape[-1], 2),
     ),
     fake_backward=lambda grad, input, residual, weight, *others: like(input, input, weight, weight),
     save=_save,

@@ -64,7 +64,7 @@ def _sample(
         )
     height, width = input.shape[2:] if size is None else size
     padding, layout = PADDING_MODES.index(padding_mode), reference.is_channels_last(input)
-    result: Tensor = kernels.affine_sample.default(
+    result: Tensor = _op(
         input, as_sums(theta, input), index, height, width, padding, align_corners, layout, pool
     )
     return result
@@ -100,4 +100,6 @@ def _backward(ctx: Any, grad: Tensor) -> list[Tensor | None]:
     return [one if needed else None for one, needed in zip(grads, wanted, strict=True)]
 
 
-register("affine_sample", fake=_fake, fake_backward=_fake_backward, save=_save, backward=_backward)
+_op = register(
+    "affine_sample", fake=_fake, fake_backward=_fake_backward, save=_save, backward=_backward
+)
