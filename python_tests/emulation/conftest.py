@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from python_tests.emulation.library import ROOT, compile_all, compile_scheduler
+from python_tests.emulation.library import KERNELS, compile_all, compile_scheduler
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +15,6 @@ def scheduler(tmp_path_factory):
 @pytest.fixture(scope="session")
 def objects(scheduler, tmp_path_factory):
     """All that the emulated library is linked from, by the name of its source."""
-    kernels = ROOT / "csrc/cuda"
-    sources = [*sorted(kernels.glob("*.cu")), kernels / "backend.cpp"]
+    sources = [*sorted(KERNELS.glob("*.cu")), KERNELS / "backend.cpp"]
     compiled = compile_all(sources, tmp_path_factory.mktemp("kernels"))
     return {path.stem: path for path in [*compiled, scheduler]}

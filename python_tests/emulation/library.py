@@ -8,6 +8,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+KERNELS = ROOT / "csrc/cuda"
 ORDERS = ["ascending", "descending"]
 
 COMPILER = [
@@ -17,6 +18,10 @@ COMPILER = [
     '-DRSVQA_ARCHITECTURES="emulation"',
 ]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+ASAN_OPTIONS = [
+    *("detect_leaks=0", "malloc_context_size=0", "quarantine_size_mb=16"),
+    *("malloc_fill_byte=255", f"max_malloc_fill_size={2**30}"),  # fresh memory holds NaN
+]
 
 
 def compile_kernels(source, folder, *flags):
@@ -54,13 +59,13 @@ def run_op_tests(library, order, *arguments):
         "RSVQA_EMULATION": str(library),
         "RSVQA_WARP_ORDER": order,
         "LD_PRELOAD": sanitizer_runtime(),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
+        "ASAN_OPTIONS": ":".join(ASAN_OPTIONS),
         "OMP_NUM_THREADS": "1",
     }
     # A sanitizer ends the process, so its report must not wait in pytest's own capture.
     pytest = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider"]
     return subprocess.run(
-        [*pytest, *arguments],
+        [*pytest, "python_tests/ops", *arguments],
         cwd=ROOT,
         env=os.environ | environment,
         stdout=subprocess.PIPE,

@@ -44,10 +44,11 @@ const void* thread_state;
 // Two sets in turn, since a lane may make its next offer before the others have read this one.
 Offer offers[2][32];
 
-// swapcontext would cost a system call for each switch.
-[[gnu::noinline]] void jump(void** to) { __builtin_longjmp(to, 1); }
+// swapcontext would cost a system call for each switch. `noipa` keeps callers from assuming that
+// any register outlives one.
+[[gnu::noipa]] void jump(void** to) { __builtin_longjmp(to, 1); }
 
-[[gnu::noinline]] void suspend(State state) {
+[[gnu::noipa]] void suspend(State state) {
   Fiber& fiber = fibers[threadIdx.x];
   fiber.state = state;
   if (!__builtin_setjmp(fiber.registers)) jump(scheduler);
@@ -60,7 +61,7 @@ void serve() {
   }
 }
 
-[[gnu::noinline]] void start(Fiber& fiber) {
+[[gnu::noipa]] void start(Fiber& fiber) {
   ucontext_t context;
   getcontext(&context);
   context.uc_stack = {.ss_sp = fiber.stack, .ss_flags = 0, .ss_size = sizeof fiber.stack};
@@ -69,7 +70,7 @@ void serve() {
   setcontext(&context);
 }
 
-[[gnu::noinline]] void resume(unsigned thread) {
+[[gnu::noipa]] void resume(unsigned thread) {
   threadIdx.x = thread;
   if (__builtin_setjmp(scheduler)) return;
   fibers[thread].started ? jump(fibers[thread].registers) : start(fibers[thread]);
