@@ -127,7 +127,7 @@ def test_what_is_left_out_or_cut_short_is_counted(easy2hard, answerer, six, tmp_
     rgb[:64, SIDE : 2 * SIDE] = 0
     scene, out = cases.write(tmp_path / "s.tif", rgb), tmp_path / "map.geojson"
     printed = commands.run("map", easy2hard, scene, QUESTIONS[0], "--out", out).out
-    for words in "3 tiles of 256", "2 of them cut short", "1 that are mostly nodata and 2 that":
+    for words in "3 tiles of 256", "2 of them cut short", "1 mostly nodata, 2 mostly past":
         assert words in printed
     found = [feature["properties"] for feature in features(out)]
     places = [(tile["row"], tile["column"], tile["coverage"]) for tile in found]

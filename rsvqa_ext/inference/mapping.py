@@ -49,10 +49,11 @@ class SceneMap:
     @property
     def summary(self) -> str:
         (height, width), (tall, wide) = self.pixels, self.metres
+        tiles = f"{len(self.tiles):,} tile{'s' * (len(self.tiles) != 1)}"
         return (
-            f"{len(self.tiles):,} tiles of {width} x {height} pixels ({wide:,.0f} x {tall:,.0f} m)"
-            f", {self.cut_short:,} of them cut short at the edge; left out {self.empty:,} that are "
-            f"mostly nodata and {self.slivers:,} that lie mostly past the edge"
+            f"{tiles} of {width} x {height} pixels ({wide:,.0f} x {tall:,.0f} m), "
+            f"{self.cut_short:,} of them cut short at the edge; "
+            f"left out: {self.empty:,} mostly nodata, {self.slivers:,} mostly past the edge"
         )
 
 

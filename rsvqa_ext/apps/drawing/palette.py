@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import cycle
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
@@ -30,8 +31,8 @@ def answer_colours(answers: Sequence[str]) -> dict[str, str]:
     ranks = {answer: rank for answer in answers if (rank := amount_rank(answer)) is not None}
     if len(ranks) == len(answers):
         ordered = sorted(ranks, key=ranks.__getitem__)
-        ramp = colormaps["viridis"].resampled(max(2, len(ordered)))
-        return {answer: to_hex(ramp(step)) for step, answer in enumerate(ordered)}
+        ramp = colormaps["viridis"](np.linspace(0.2, 0.95, len(ordered)))
+        return dict(zip(ordered, map(to_hex, ramp), strict=True))
     if {*answers} <= {"yes", "no"}:
         return {a: colour for a, colour in series_colours(["no", "yes"]).items() if a in answers}
     return series_colours(sorted(answers))

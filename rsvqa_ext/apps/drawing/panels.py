@@ -69,10 +69,14 @@ def _attention(image: Image.Image, grid: Array) -> Panel:
     overlay = Image.blend(image.convert("L").convert("RGB"), colours.convert("RGB"), 0.6)
     caption = (
         "Its attention was spread almost evenly."
-        if shares.max() < LEAST_PEAK
+        if _even(grid)
         else f"Brighter means more attention: up to {shares.max():.1f} times an even share."
     )
     return Panel("Where the model looked", overlay, caption)
+
+
+def _even(weights: Array) -> bool:
+    return bool(weights.max() < LEAST_PEAK * weights.min())
 
 
 def _crop(number: int, cut: Image.Image, box: Array) -> Panel:
@@ -94,6 +98,8 @@ def _regions(image: Image.Image, boxes: Array, weights: Array) -> Panel:
     best = np.argsort(-weights, kind="stable")[:MOST_REGIONS]
     labels = [percent(float(weight)) for weight in weights[best]]
     caption = f"The top {len(best)} of {len(boxes)} regions, each with its share of the weight."
+    if len(boxes) > 1 and _even(weights):
+        caption += " All weigh about the same."
     return Panel(
         "Regions that it relied on",
         _boxed(image, boxes[best], labels),
