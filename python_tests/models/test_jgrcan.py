@@ -14,6 +14,11 @@ from rsvqa_ext.errors import InputError
 from rsvqa_ext.models import build_model
 
 
+@pytest.fixture(params=[True, False], ids=["padding skipped", "padding held, as on a GPU"])
+def either_layout(request, monkeypatch):
+    monkeypatch.setattr("rsvqa_ext.models.sequences.skips_padding", lambda _: request.param)
+
+
 def bi_lstm(encoder, tokens):
     weights = dict(encoder.rightward.named_parameters())
     weights |= {f"{name}_reverse": value for name, value in encoder.leftward.named_parameters()}
@@ -72,11 +77,13 @@ def transcription(model, batch, n):
 
 
 @pytest.mark.parametrize("name", cases.JGRCAN)
+@pytest.mark.usefixtures("either_layout")
 def test_values_and_gradients_match_stock_layers(name):
     model = cases.stirred_model(cases.JGRCAN[name])
     cases.assert_same_function(model, transcription, cases.random_batch())
 
 
+@pytest.mark.usefixtures("either_layout")
 def test_the_explanation_is_the_pooling_weights_with_zeros_on_padding():
     model, batch = cases.stirred_model(cases.jgrcan()), cases.random_batch()
     explanation = model.explain(batch)
@@ -87,6 +94,7 @@ def test_the_explanation_is_the_pooling_weights_with_zeros_on_padding():
             torch.testing.assert_close(reported, expected)
 
 
+@pytest.mark.usefixtures("either_layout")
 def test_nan_in_padded_regions_reaches_neither_logits_nor_gradients():
     model, batch = cases.stirred_model(cases.jgrcan()), cases.random_batch()
     padding = torch.arange(5) >= batch.region_lengths[:, None]
@@ -97,14 +105,28 @@ def test_nan_in_padded_regions_reaches_neither_logits_nor_gradients():
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-def test_image_only_layers_run_once_per_image():
-    model, rows = cases.stirred_model(cases.jgrcan()), []
+def test_image_only_layers_run_once_per_image_and_not_on_padding():
+    model, tokens = cases.stirred_model(cases.jgrcan()), []
     for decoder in (model.grid, model.regions):
         first = decoder.layers[0]
-        for layer in (decoder.project, first.self_attention, first.guided_attention.query):
-            layer.register_forward_hook(lambda _, __, output: rows.append(len(output)))
-    model(cases.random_batch(images=2, questions=30))
-    assert rows == [2] * 6
+        for layer in (decoder.project, first.self_attention.output, first.guided_attention.query):
+            layer.register_forward_hook(lambda _, __, output: tokens.append(len(output)))
+    model(batch := cases.random_batch(images=2, questions=30))
+    assert tokens == [2 * 12] * 3 + [batch.region_lengths.sum()] * 3
+
+
+def test_a_batch_without_any_region_trains_every_weight():
+    """DistributedDataParallel needs a gradient for each."""
+    model = cases.stirred_model(cases.jgrcan(dropout=0.1)).float()
+    model(cases.random_batch(images=1, dtype=torch.float32)).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_the_model_compiles_as_one_graph():
+    model, batch = cases.stirred_model(cases.jgrcan(layers=1)), cases.random_batch()
+    with torch._dynamo.config.patch(allow_rnn=True):
+        compiled = torch.compile(model, fullgraph=True, backend="eager")(batch)
+    torch.testing.assert_close(compiled, model(batch))
 
 
 def test_region_decoder_without_regions_names_the_setting():

@@ -106,6 +106,7 @@ def test_bfloat16_autocast_is_close_and_reaches_every_weight(name):
 def test_a_step_reads_no_value_on_the_host(build, monkeypatch):
     """As a CUDA graph requires. Fake tensors have no values, so any such read raises."""
     monkeypatch.setattr(GruEncoder, "fused", GruEncoder.stock)  # as on a GPU
+    monkeypatch.setattr("rsvqa_ext.models.sequences.skips_padding", lambda _: False)  # likewise
     with FakeTensorMode():
         logits = build_model(build(dropout=0.1), cases.SIZES)(
             cases.random_batch(dtype=torch.float32)

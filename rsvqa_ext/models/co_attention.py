@@ -1,7 +1,4 @@
-"""JGRCAN's co-attention layer, from the SA and GA units of MCAN (Yu et al. 2019).
-
-Sequences are (rows, positions, width). Only the first `lengths` positions of a row are attended to.
-"""
+"""JGRCAN's co-attention layer, from the SA and GA units of MCAN (Yu et al. 2019)."""
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +6,7 @@ from torch import Tensor, nn
 from rsvqa_ext import ops
 from rsvqa_ext.models.dropout import Dropout
 from rsvqa_ext.models.linear import Linear
+from rsvqa_ext.models.sequences import Sequences
 from rsvqa_ext.models.settings import JgrcanSettings
 
 
@@ -21,11 +19,12 @@ class AddNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(settings.width))
         self.dropout = settings.dropout
 
-    def forward(self, update: Tensor, residual: Tensor) -> Tensor:
+    def forward(self, update: Tensor, residual: Sequences) -> Sequences:
         dropout_p = self.dropout if self.training else 0.0
-        return ops.residual_layer_norm(
-            update, residual, self.weight, self.bias, dropout_p=dropout_p
+        tokens = ops.residual_layer_norm(
+            update, residual.tokens, self.weight, self.bias, dropout_p=dropout_p
         )
+        return residual.holding(tokens)
 
 
 class Attention(nn.Module):
@@ -42,24 +41,25 @@ class Attention(nn.Module):
         self.dropout = settings.dropout
 
     def forward(
-        self, sequence: Tensor, source: Tensor, lengths: Tensor | None, index: Tensor | None = None
-    ) -> Tensor:
-        """With `index`, `sequence` has a row per image; `source` and the result, per question."""
-        query = self.query(sequence)
+        self, target: Sequences, source: Sequences, index: Tensor | None = None
+    ) -> Sequences:
+        """With `index`, `target` has a row per image; `source` and the result, per question."""
+        query = target.pad(self.query(target.tokens))
         if index is not None:
-            query, sequence = query.index_select(0, index), sequence.index_select(0, index)
+            query, target = query.index_select(0, index), target.select(index)
         attended = ops.attention(
             self._split_heads(query),
-            self._split_heads(self.key(source)),
-            self._split_heads(self.value(source)),
-            key_lengths=lengths,
+            self._split_heads(source.pad(self.key(source.tokens))),
+            self._split_heads(source.pad(self.value(source.tokens))),
+            key_lengths=source.lengths,
             dropout_p=self.dropout if self.training else 0.0,
         )
-        result: Tensor = self.add_norm(self.output(attended.transpose(1, 2).flatten(2)), sequence)
+        update = self.output(target.unpad(attended.transpose(1, 2).flatten(2)))
+        result: Sequences = self.add_norm(update, target)
         return result
 
-    def _split_heads(self, sequence: Tensor) -> Tensor:
-        return torch.unflatten(sequence, 2, (self.heads, -1)).transpose(1, 2)
+    def _split_heads(self, padded: Tensor) -> Tensor:
+        return torch.unflatten(padded, 2, (self.heads, -1)).transpose(1, 2)
 
 
 def two_layers(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:
@@ -75,8 +75,8 @@ class FeedForward(nn.Module):
         self.layers = two_layers(width, settings.feed_forward, width, settings.dropout)
         self.add_norm = AddNorm(settings)
 
-    def forward(self, sequence: Tensor) -> Tensor:
-        result: Tensor = self.add_norm(self.layers(sequence), sequence)
+    def forward(self, sequences: Sequences) -> Sequences:
+        result: Sequences = self.add_norm(self.layers(sequences.tokens), sequences)
         return result
 
 
@@ -88,8 +88,8 @@ class EncoderLayer(nn.Module):
         self.self_attention = Attention(settings)
         self.feed_forward = FeedForward(settings)
 
-    def forward(self, words: Tensor, lengths: Tensor) -> Tensor:
-        result: Tensor = self.feed_forward(self.self_attention(words, words, lengths))
+    def forward(self, words: Sequences) -> Sequences:
+        result: Sequences = self.feed_forward(self.self_attention(words, words))
         return result
 
 
@@ -103,15 +103,8 @@ class DecoderLayer(nn.Module):
         self.feed_forward = FeedForward(settings)
 
     def forward(
-        self,
-        visual: Tensor,
-        lengths: Tensor | None,
-        words: Tensor,
-        word_lengths: Tensor,
-        index: Tensor | None = None,
-    ) -> Tensor:
-        visual = self.self_attention(visual, visual, lengths)
-        result: Tensor = self.feed_forward(
-            self.guided_attention(visual, words, word_lengths, index)
-        )
+        self, visual: Sequences, words: Sequences, index: Tensor | None = None
+    ) -> Sequences:
+        visual = self.self_attention(visual, visual)
+        result: Sequences = self.feed_forward(self.guided_attention(visual, words, index))
         return result

@@ -12,6 +12,7 @@ from rsvqa_ext.models.embedding import Embedding, within
 from rsvqa_ext.models.explanation import Explanation
 from rsvqa_ext.models.linear import Linear
 from rsvqa_ext.models.lstm import BiLstmEncoder
+from rsvqa_ext.models.sequences import Sequences
 from rsvqa_ext.models.settings import JgrcanSettings
 
 
@@ -27,8 +28,9 @@ class AttentionPool(nn.Module):
         super().__init__()
         self.score = two_layers(settings.width, settings.width, 1, settings.dropout)
 
-    def forward(self, sequence: Tensor, lengths: Tensor | None) -> Pooled:
-        scores: Tensor = self.score(sequence).squeeze(2)
+    def forward(self, sequences: Sequences) -> Pooled:
+        padded, lengths = sequences.pad(sequences.tokens), sequences.lengths
+        scores = sequences.pad(self.score(sequences.tokens)).squeeze(2)
         scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
         if lengths is None:
             weights = scores.softmax(1)
@@ -36,7 +38,7 @@ class AttentionPool(nn.Module):
             present = within(lengths, scores.shape[1])
             # Minus infinity would make the softmax of an empty row NaN.
             weights = scores.where(present, torch.finfo(scores.dtype).min).softmax(1) * present
-        return Pooled((weights[..., None].to(sequence.dtype) * sequence).sum(1), weights)
+        return Pooled((weights[..., None].to(padded.dtype) * padded).sum(1), weights)
 
 
 class Decoder(nn.Module):
@@ -48,19 +50,13 @@ class Decoder(nn.Module):
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.layers))
         self.pool = AttentionPool(settings)
 
-    def forward(
-        self, features: Tensor, lengths: Tensor | None, words: Tensor, batch: Batch
-    ) -> Pooled:
-        if lengths is not None:  # NaN in the padding would reach the weights' gradients
-            features = features.where(within(lengths, features.shape[1])[..., None], 0)
+    def forward(self, features: Sequences, words: Sequences, index: Tensor) -> Pooled:
         first, *rest = self.layers
         # Up to the first guided attention nothing depends on the question: a row is an image.
-        visual = first(self.project(features), lengths, words, batch.lengths, batch.index)
-        if lengths is not None:
-            lengths = lengths.index_select(0, batch.index)
+        visual = first(features.holding(self.project(features.tokens)), words, index)
         for layer in rest:
-            visual = layer(visual, lengths, words, batch.lengths)
-        pooled: Pooled = self.pool(visual, lengths)
+            visual = layer(visual, words)
+        pooled: Pooled = self.pool(visual)
         return pooled
 
 
@@ -94,14 +90,17 @@ class Jgrcan(nn.Module):
         return Explanation(**weights)
 
     def _attend(self, batch: Batch) -> dict[str, Pooled]:
-        words = self.encoder(batch.tokens, batch.lengths)
+        words = Sequences.of(self.encoder(batch.tokens, batch.lengths), batch.lengths)
         for layer in self.layers:
-            words = layer(words, batch.lengths)
-        pooled = {"words": self.pool(words, batch.lengths)}
+            words = layer(words)
+        pooled = {"words": self.pool(words)}
         if self.grid is not None:
-            pooled["grid"] = self.grid(batch.grid(), None, words, batch)
+            pooled["grid"] = self.grid(Sequences.of(batch.grid(), None), words, batch.index)
         if self.regions is not None:
-            pooled["regions"] = self.regions(batch.regions, batch.region_lengths, words, batch)
+            if batch.regions is None:
+                raise InputError("this model reads regions, and the batch has none")
+            regions = Sequences.of(batch.regions, batch.region_lengths)
+            pooled["regions"] = self.regions(regions, words, batch.index)
         return pooled
 
 
