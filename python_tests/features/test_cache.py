@@ -127,6 +127,13 @@ def test_a_truncated_shard_is_made_again(paths, kept):
     cases.assert_holds(cache, extractor, paths)
 
 
+def test_a_shard_truncated_while_in_use_is_named(paths):
+    cache = FeatureCache(cases.extractor(size=256), paths)
+    os.truncate(shard := max(cache.folder.iterdir(), key=os.path.getsize), 1000)
+    with pytest.raises(InputError, match=f"{shard.name} was cut short"):
+        cache.read(range(len(paths)))
+
+
 def test_the_cache_may_be_deleted_while_it_is_filled_and_read(paths, cache):
     extractor = cases.extractor()
     filled = FeatureCache(extractor, paths, progress=lambda *_: shutil.rmtree(cache))
@@ -207,5 +214,5 @@ def test_shards_are_mapped_without_being_read_or_held_open(paths):
     assert len(list(Path("/proc/self/fd").iterdir())) <= descriptors
     maps = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
     ranges = [[int(end, 16) for end in m[0].split("-")] for m in maps if str(cache.folder) in m[-1]]
-    for columns, _ in cache._shards._records.values():
-        assert any(low <= columns["maps"].data_ptr() < high for low, high in ranges)
+    for shard, _ in cache._shards._records.values():
+        assert any(low <= shard.columns["maps"].data_ptr() < high for low, high in ranges)

@@ -5,15 +5,32 @@ import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from rsvqa_ext.errors import InputError
 from rsvqa_ext.features.tensors import Features
 
 SUFFIX = ".safetensors"
+
+
+class Shard(NamedTuple):
+    path: Path
+    size: int
+    columns: dict[str, Tensor]
+
+    def check(self) -> None:
+        """Reading a mapping past the end of its file would kill the process without a word."""
+        with suppress(OSError):
+            if self.path.stat().st_size < self.size:
+                raise InputError(
+                    f"the cache file {self.path} was cut short while in use; start again "
+                    "(training with --resume), and it is made anew"
+                )
 
 
 class Shards:
@@ -25,7 +42,7 @@ class Shards:
     def __init__(self, folder: Path, wanted: Iterable[str]) -> None:
         self.folder = folder
         self.missing = set(wanted)
-        self._records: dict[str, tuple[dict[str, Tensor], int]] = {}  # a shard's columns, the row
+        self._records: dict[str, tuple[Shard, int]] = {}  # and the row in it
         self._seen: set[str] = set()
 
     def refresh(self) -> None:
@@ -61,17 +78,21 @@ class Shards:
     def read(self, keys: list[str]) -> Features:
         """A copy of these records."""
         records = [self._records[key] for key in keys]
+        for shard, _ in records:
+            shard.check()
         stacked = {
-            name: torch.stack([columns[name][row] for columns, row in records])
-            for name in records[0][0]
+            name: torch.stack([shard.columns[name][row] for shard, row in records])
+            for name in records[0][0].columns
         }
         return Features(**stacked | {"maps": stacked["maps"].permute(0, 3, 1, 2)})
 
     def _map(self, path: Path) -> None:
-        with safe_open(path, "pt") as shard:
-            keys = shard.metadata()["keys"].split()
+        size = path.stat().st_size
+        with safe_open(path, "pt") as file:
+            keys = file.metadata()["keys"].split()
             rows = {key: row for row, key in enumerate(keys) if key in self.missing}
             if rows:
-                columns = {name: shard.get_tensor(name) for name in shard.keys()}  # noqa: SIM118
-                self._records |= {key: (columns, row) for key, row in rows.items()}
+                columns = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                shard = Shard(path, size, columns)
+                self._records |= {key: (shard, row) for key, row in rows.items()}
                 self.missing.difference_update(rows)
