@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 
 from rsvqa_ext.errors import InputError
@@ -31,7 +32,7 @@ class TimmBackbone(nn.Module):
         if output.ndim == 3:  # (images, tokens, channels), class and register tokens first
             patches = output[:, getattr(self.model, "num_prefix_tokens", 0) :]
             rows = round((patches.shape[1] * self.size[0] / self.size[1]) ** 0.5)
-            return patches.unflatten(1, (rows, -1)).permute(0, 3, 1, 2)
+            return torch.unflatten(patches, 1, (rows, -1)).permute(0, 3, 1, 2)
         channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
         return output.permute(0, 3, 1, 2) if channels_last else output
 
