@@ -186,9 +186,10 @@ def weighted_binary_cross_entropy(
 
 def gru(questions: int = 280, positions: int = 19, words: int = 120, width: int = 512) -> Example:
     # Like templated questions, these begin alike and part later: few words suit each position.
-    choices = (2 + torch.arange(positions) // 2).clamp(max=words)
-    tokens = ((torch.rand(questions, positions) * choices).long() + 5 * choices) % words
-    lengths = (positions * (0.25 + 0.8 * torch.rand(questions) ** 3)).long().clamp(1, positions)
+    # At the default sizes there are about as many words and distinct prefixes as in RSVQA-LR.
+    steps = torch.arange(positions)
+    tokens = ((torch.rand(questions, positions) * (1.6 + steps / 5)).long() + 6 * steps) % words
+    lengths = (positions * (0.24 + 0.8 * torch.rand(questions) ** 3)).long().clamp(1, positions)
     sums = {"weight": torch.randn(3 * width, width) / width**0.5, "bias": torch.randn(3 * width)}
     values = {"word_gates": torch.randn(words, 3 * width)}
     return Example("gru", values, sums, {"tokens": tokens, "lengths": lengths})
