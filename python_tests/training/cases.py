@@ -88,6 +88,7 @@ def assert_identical(run, expected):
     torch.testing.assert_close(run.weights(), expected.weights(), rtol=0, atol=0)
     torch.testing.assert_close(run.state().parts, expected.state().parts, rtol=0, atol=0)
     assert _figures(run) == _figures(expected)
+    assert run.calibrated_weights()[1] == expected.calibrated_weights()[1]
 
 
 def assert_alike(run, expected):
@@ -99,4 +100,7 @@ def assert_alike(run, expected):
 
 
 def _figures(run):
-    return [(e.epoch, e.loss, e.weighted_loss, e.age or 0.0, e.val_accuracy) for e in run.epochs()]
+    return [
+        (e.epoch, e.loss, e.weighted_loss, e.age or 0.0, e.val_accuracy, e.temperature)
+        for e in run.epochs()
+    ]

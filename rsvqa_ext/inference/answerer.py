@@ -30,7 +30,7 @@ from rsvqa_ext.data import (
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.features import Extractor, FeatureCache, Features
 from rsvqa_ext.inference import scores
-from rsvqa_ext.inference.classifying import Choices, classify, pass_size, probabilities
+from rsvqa_ext.inference.classifying import Choices, choose, classify, logits_of, pass_size
 from rsvqa_ext.inference.devices import choose_device, send
 from rsvqa_ext.inference.feed import Feed, cache_features
 from rsvqa_ext.inference.progress import Reporter
@@ -48,7 +48,7 @@ class Answer(msgspec.Struct, frozen=True):
 
     question: str
     answer: str
-    confidence: float  # the model's probability for it, from 0 to 1
+    confidence: float  # the estimated chance that it is right, from 0 to 1
 
     def __str__(self) -> str:
         return self.answer
@@ -59,6 +59,8 @@ class Evaluation(scores.Accuracy, frozen=True, kw_only=True):
 
     interval: tuple[float, float]  # 95%, of the overall accuracy, bootstrapped over images
     shuffled_image_accuracy: float | None  # each question shown another image; None with only one
+    calibration_error: float  # the mean gap between confidence and accuracy
+    temperature: float | None  # that calibrates the run; None if it had no validation data
     split: str
     questions: int
     images: int
@@ -108,7 +110,7 @@ class Answerer:
         recipe = manifest.recipe
         self.pixels = Pixels(tuple(bands) if bands else recipe.bands, range or recipe.range)
         self.reporter = Reporter(quiet)
-        weights = self.run.weights()
+        weights, self.temperature = self.run.calibrated_weights()
         with torch.random.fork_rng(devices=[]):
             self.model = manifest.new_model(model)
         self.run.restore(self.model, weights)
@@ -151,8 +153,8 @@ class Answerer:
         for start in range(0, len(questions), size):
             asked = questions[start : start + size]
             for images in torch.arange(len(answers)).split(size // len(asked)):
-                batch = self.batch(features.select(images), asked)
-                confidence, classes = probabilities(self.model, batch, self.manifest).max(1)
+                logits = logits_of(self.model, self.batch(features.select(images), asked))
+                classes, confidence = choose(logits, self.manifest, self.temperature)
                 chosen = iter(zip(classes.tolist(), confidence.tolist(), strict=True))
                 for image in images.tolist():
                     answers[image] += [
@@ -198,6 +200,8 @@ class Answerer:
             **msgspec.structs.asdict(scores.accuracy(right, questions.types)),
             interval=scores.interval(right, feed.image),
             shuffled_image_accuracy=shuffled,
+            calibration_error=scores.calibration_error(choices.confidence, right),
+            temperature=self.temperature,
             split=name,
             questions=len(questions),
             images=len(questions.images),
@@ -257,7 +261,7 @@ class Answerer:
 
     def _classify(self, feed: Feed, label: str) -> Choices:
         with self.reporter.bar(label) as advance:
-            return classify(self.model, self.manifest, feed, np.arange(len(feed)), advance)
+            return classify(self.model, self.manifest, self.temperature, feed, advance)
 
     def _score(self, feed: Feed, label: str) -> tuple[Choices, scores.Scores]:
         choices, manifest = self._classify(feed, label), self.manifest

@@ -1,6 +1,7 @@
 """A model's answers to many questions."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -27,25 +28,42 @@ def pass_size(manifest: Manifest) -> int:
 
 
 @torch.no_grad()
-def probabilities(model: nn.Module, batch: Batch, manifest: Manifest) -> Tensor:
+def logits_of(model: nn.Module, batch: Batch) -> Tensor:
     """(questions, answers). In float32, so that no answer depends on the machine or the batch."""
     logits: Tensor = model(batch).float()
-    return logits.sigmoid() if manifest.sigmoid else logits.softmax(1)
+    return logits
+
+
+def probabilities(logits: Tensor, manifest: Manifest, temperature: float | None) -> Tensor:
+    """Calibrated, if the run has a temperature."""
+    scaled = logits / (temperature or 1)
+    return scaled.sigmoid() if manifest.sigmoid else scaled.softmax(1)
+
+
+def choose(logits: Tensor, manifest: Manifest, temperature: float | None) -> tuple[Tensor, Tensor]:
+    """Classes and confidence. The logits decide, since probabilities can round to a tie."""
+    return logits.argmax(1), probabilities(logits, manifest, temperature).amax(1)
+
+
+def passes(
+    model: nn.Module, manifest: Manifest, feed: Feed, rows: Rows
+) -> Iterator[tuple[slice, Tensor]]:
+    """Each part of `rows` in turn, with its logits."""
+    size = pass_size(manifest)
+    for start in range(0, len(rows), size):
+        part = slice(start, min(start + size, len(rows)))
+        yield part, logits_of(model, feed.batch(rows[part], torch.float32))
 
 
 def classify(
-    model: nn.Module, manifest: Manifest, feed: Feed, rows: Rows, advance: Advance | None = None
+    model: nn.Module, manifest: Manifest, temperature: float | None, feed: Feed, advance: Advance
 ) -> Choices:
-    """The answers to `rows`, in their order. Each image's questions go through together."""
-    order = np.argsort(feed.image[rows], kind="stable")
-    classes = torch.empty(len(rows), dtype=torch.int64, device=feed.device)
-    confidence = torch.empty(len(rows), device=feed.device)
-    size = pass_size(manifest)
-    for start in range(0, len(rows), size):
-        part = slice(start, start + size)
-        batch = feed.batch(rows[order[part]], torch.float32)
-        confidence[part], classes[part] = probabilities(model, batch, manifest).max(1)
-        if advance is not None:
-            advance(start + len(batch.index), len(rows))
+    """The answers to the feed's questions. Each image's questions go through together."""
+    order = np.argsort(feed.image, kind="stable")
+    classes = torch.empty(len(feed), dtype=torch.int64, device=feed.device)
+    confidence = torch.empty(len(feed), device=feed.device)
+    for part, logits in passes(model, manifest, feed, order):
+        classes[part], confidence[part] = choose(logits, manifest, temperature)
+        advance(part.stop, len(feed))
     back = np.argsort(order)
     return Choices(classes.cpu().numpy()[back], confidence.cpu().numpy()[back])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rsvqa_ext.data import Picture, split_words
 from rsvqa_ext.inference.answerer import Answer, Answerer
-from rsvqa_ext.inference.classifying import probabilities
+from rsvqa_ext.inference.classifying import logits_of, probabilities
 from rsvqa_ext.models import Explanation
 from rsvqa_ext.runs import Manifest
 
@@ -41,8 +41,10 @@ def explain_answer(answerer: Answerer, picture: Picture, question: str) -> Expla
     question_notes = answerer.question_notes([question])
     features, picture_notes = answerer.see(picture)
     batch = answerer.batch(features, [question])
-    shares, classes = probabilities(model, batch, manifest)[0].sort(descending=True, stable=True)
-    top = zip(classes[:TOP_ANSWERS].tolist(), shares[:TOP_ANSWERS].tolist(), strict=True)
+    logits = logits_of(model, batch)
+    classes = logits[0].argsort(descending=True, stable=True)[:TOP_ANSWERS]
+    shares = probabilities(logits, manifest, answerer.temperature)[0, classes]
+    top = zip(classes.tolist(), shares.tolist(), strict=True)
     looked: Explanation = getattr(model, "explain", lambda batch: Explanation())(batch)
     regions = 0 if features.region_lengths is None else int(features.region_lengths[0])
     words = _first(looked.words)

@@ -9,6 +9,7 @@ from rsvqa_ext.data import Column
 Scores = NDArray[np.float64]  # one for each question
 
 RESAMPLES = 2000
+CONFIDENCE_BINS = 15
 UNTYPED = "untyped"
 
 
@@ -50,6 +51,12 @@ def interval(scores: Scores, image: NDArray[np.int64]) -> tuple[float, float]:
     means = [100 * sums[draw].sum() / counts[draw].sum() for draw in draws]
     low, high = np.percentile(means, [2.5, 97.5])
     return float(low), float(high)
+
+
+def calibration_error(confidence: NDArray[np.floating], scores: Scores) -> float:
+    """The gap between confidence and accuracy in equally wide bins, averaged over questions."""
+    gaps, _ = np.histogram(confidence, CONFIDENCE_BINS, (0, 1), weights=scores - confidence)
+    return 100 * float(np.abs(gaps).sum()) / len(scores)
 
 
 def other_images(image: NDArray[np.int64]) -> NDArray[np.int64]:

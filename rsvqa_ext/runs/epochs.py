@@ -20,6 +20,7 @@ class Epoch(msgspec.Struct, frozen=True, kw_only=True):
     val_accuracy: float | None = None
     val_average_accuracy: float | None = None
     val_by_type: dict[str, float] = {}
+    temperature: float | None = None  # that calibrates this epoch's confidence on validation data
 
 
 def best_epoch(epochs: Sequence[Epoch]) -> Epoch:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import filelock
 import msgspec
@@ -22,6 +22,7 @@ from rsvqa_ext.runs.manifest import FORMAT, Manifest
 
 T = TypeVar("T")
 Tensors = Mapping[str, Tensor]
+Temperature = Annotated[float, msgspec.Meta(gt=0)]
 
 MANIFEST = "run.json"
 SEEN = "seen-images.json"
@@ -75,13 +76,19 @@ class Run:
 
     def weights(self) -> Tensors:
         """The model's, from its best epoch so far."""
+        return self.calibrated_weights()[0]
+
+    def calibrated_weights(self) -> tuple[Tensors, float | None]:
+        """With their temperature, which shares their file so that the two always match."""
         if not (self.path / WEIGHTS).exists() and not (self.path / METRICS).exists():
             raise InputError(
                 f"{self.path} has not finished an epoch; wait for one, or if training was stopped "
                 f"continue it with `rsvqa train --out {self.path} --resume`"
             )
-        with self._reading(WEIGHTS) as path:
-            return safetensors.torch.load_file(path)
+        with self._reading(WEIGHTS) as path, safe_open(path, "pt") as file:
+            stored = (file.metadata() or {}).get("temperature", "null")
+            temperature = msgspec.json.decode(stored, type=Temperature | None)
+            return {key: file.get_tensor(key) for key in file.keys()}, temperature  # noqa: SIM118
 
     def restore(self, model: nn.Module, weights: Tensors) -> None:
         """Load weights that came from this run."""
@@ -166,7 +173,8 @@ class Run:
     def publish(self, state: State) -> None:
         """Bring every other file up to a state that has been committed."""
         if best_epoch(state.epochs) is state.epochs[-1]:
-            self._write_tensors(WEIGHTS, state.parts["model"], {})
+            temperature = msgspec.json.encode(state.epochs[-1].temperature).decode()
+            self._write_tensors(WEIGHTS, state.parts["model"], {"temperature": temperature})
         self._write(METRICS, msgspec.json.Encoder().encode_lines(state.epochs))
         with self._writing(self._events):
             if self._events.exists():
@@ -187,7 +195,7 @@ class Run:
             key: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
             for key, tensor in tensors.items()
         }
-        self._write(name, safetensors.torch.save(copies, metadata or None))
+        self._write(name, safetensors.torch.save(copies, metadata))
 
     def _write(self, name: str, content: bytes) -> None:
         self._replace(name, lambda path: path.write_bytes(content))

@@ -10,8 +10,8 @@ import torch
 from msgspec.structs import replace
 
 from rsvqa_ext.errors import InputError
-from rsvqa_ext.inference import scores
-from rsvqa_ext.inference.classifying import classify
+from rsvqa_ext.inference import calibration, scores
+from rsvqa_ext.inference.classifying import passes
 from rsvqa_ext.inference.feed import Feed
 from rsvqa_ext.inference.progress import Advance, Reporter
 from rsvqa_ext.runs import Epoch, Manifest, Recipe, Run, State, best_epoch
@@ -30,7 +30,10 @@ def train_to_end(
     recipe, epochs = manifest.recipe, list(done)
     reporter.say(_opening(manifest, learner, val))
     if val is None:
-        reporter.note("no split is held out for validation, so the last epoch's weights are kept")
+        reporter.note(
+            "no split is held out for validation, so the last epoch's weights are kept, "
+            "and their confidence is not calibrated"
+        )
     if done:
         reporter.say(f"Resuming after epoch {len(done)}")
     start = time.perf_counter()
@@ -83,16 +86,24 @@ def _train(learner: Learner, number: int, advance: Advance) -> Epoch:
 def _validated(epoch: Epoch, manifest: Manifest, learner: Learner, val: Feed) -> Epoch:
     processes = learner.processes
     rows = np.array_split(np.argsort(val.image, kind="stable"), processes.count)[processes.rank]
+    temperatures = calibration.TEMPERATURES.float().to(val.device)
+    chosen = torch.empty(len(rows), dtype=torch.int64, device=val.device)
+    odds = torch.empty(len(rows), len(temperatures), device=val.device)
+    for part, logits in passes(learner.model.eval(), manifest, val, rows):
+        chosen[part] = logits.argmax(1)
+        odds[part] = calibration.log_odds(logits, manifest.sigmoid, temperatures)
     classes = np.zeros(len(val), np.int64)
-    classes[rows] = classify(learner.model.eval(), manifest, val, rows).classes
+    classes[rows] = chosen.cpu().numpy()
     everyone = processes.sum(torch.from_numpy(classes)).numpy()
     right = manifest.task.score(val.questions, manifest.answers, everyone)
     accuracy = scores.accuracy(right, val.questions.types)
+    losses = processes.sum(calibration.log_loss(odds.cpu(), torch.from_numpy(right[rows])))
     return replace(
         epoch,
         val_accuracy=accuracy.overall_accuracy,
         val_average_accuracy=accuracy.average_accuracy,
         val_by_type=accuracy.by_type,
+        temperature=calibration.best_temperature(losses),
     )
 
 

@@ -36,6 +36,8 @@ def evaluate(
     ]
     if result.shuffled_image_accuracy is not None:
         rows.append(("with shuffled images", result.shuffled_image_accuracy, ""))
+    uncalibrated = "" if result.temperature else "  (the run's confidence is not calibrated)"
+    rows.append(("calibration error", result.calibration_error, uncalibrated))
     print(f"{result.split}: {result.questions:,} questions about {result.images:,} images")
     width = max(len(name) for name, _, _ in rows)
     for name, accuracy, remark in rows:
