@@ -19,7 +19,7 @@ from rsvqa_ext.apps.drawing import preview
 from rsvqa_ext.apps.drawing.palette import answer_colours
 from rsvqa_ext.data import BINS, Pixels, open_image, read_picture
 from rsvqa_ext.data.pixels import Extent
-from rsvqa_ext.inference import mapping
+from rsvqa_ext.inference import tile_reading
 from rsvqa_ext.inference.tiling import Tiling
 
 SIX = range(6)
@@ -70,7 +70,8 @@ def check_mosaic(run, images, columns, folder):
 def test_a_mosaic_maps_to_asks_answers_on_its_tiles_corners(
     request, model, tiles, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(mapping, "CHUNK", 4)
+    monkeypatch.setattr(tile_reading, "CHUNK", 4)
+    monkeypatch.setattr(tile_reading, "_readers", lambda tiling: 2)
     images = [tiles / f"{number}.tif" for number in SIX]
     check_mosaic(request.getfixturevalue(model), images, 3, tmp_path)
 
@@ -160,6 +161,24 @@ def test_the_outlines_cover_each_pixel_once(tmp_path_factory, height, width, sid
         covered += (number + 1) * rasterize([shape], (height, width), transform=place[1], dtype=int)
     rows, columns = np.indices((height, width)) // side
     np.testing.assert_array_equal(covered, 1 + rows * math.ceil(width / side) + columns)
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+@pytest.mark.parametrize(("tiled", "readers"), [(True, 5), (False, 1)])
+def test_threads_read_each_tile_once(six, tmp_path, monkeypatch, ahead, tiled, readers):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 5)
+    scene, rasters = cases.write(tmp_path / "s.tif", six, tiled=tiled, compress="deflate"), set()
+
+    def read(own, place):
+        rasters.add(own.raster)
+        return own.read(place, Pixels())
+
+    with open_image(scene) as raster:
+        tiling = Tiling.fit(raster, Extent((64, 64), None))
+        with tile_reading.read_chunks(tiling, read, ahead=ahead) as chunks:
+            found = sorted(pair for chunk in chunks for pair in chunk.items())
+    assert len(rasters) == readers
+    np.testing.assert_array_equal(cases.mosaic([picture.rgb for _, picture in found], 12), six)
 
 
 def test_a_tile_on_the_antimeridian_is_cut_in_two(answerer, six, tmp_path):

@@ -1,8 +1,7 @@
 """Asking questions of every tile of a scene that is too large to hold."""
 
 import math
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from rsvqa_ext.data import Picture, Pixels, open_image
+from rsvqa_ext.data import Picture, open_image
 from rsvqa_ext.data.pixels import Extent
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.inference.answerer import Answer, Answerer
+from rsvqa_ext.inference.tile_reading import Chunk, read_chunks
 from rsvqa_ext.inference.tiling import Geometry, Place, Tiling
 
 MIN_COVERAGE = 0.5
-CHUNK = 32  # tiles read at once, while the backbone works on those before
 SAMPLE = 12  # tiles that are compared with the training images before the work begins
 OVERVIEW_SIDE = 1000
 
@@ -77,15 +76,8 @@ def answer_scene(
             raise _nothing_to_map(tiling)
         places = list(product(range(tiling.grid[0]), range(tiling.grid[1])))
         reporter.note(*_differences(answerer, tiling, places))
-        overview, tiles, done = _Overview(tiling), list[Tile](), 0
-        with ThreadPoolExecutor(1) as reader, reporter.bar("Mapping") as advance:
-            for chunk in _read_ahead(reader, tiling, places, answerer.pixels):
-                overview.add(chunk)
-                tiles += _answer(answerer, tiling, chunk, questions)
-                before, done = done, done + len(chunk)
-                advance(done, len(places))
-                if not reporter.console.is_terminal and _new_tenth(before, done, len(places)):
-                    reporter.say(f"Mapping: {done:,} of {len(places):,} tiles")
+        overview = _Overview(tiling)
+        tiles = _answer_tiles(answerer, tiling, questions, overview)
         slivers = sum(tiling.inside(place) < MIN_COVERAGE for place in places)
         if not tiles:
             raise _nothing_to_map(tiling)
@@ -121,20 +113,27 @@ def _covered(picture: Picture) -> bool:
     return 1 - picture.nodata >= MIN_COVERAGE
 
 
-def _read_ahead(
-    reader: ThreadPoolExecutor, tiling: Tiling, places: list[Place], pixels: Pixels
-) -> Iterator[dict[Place, Picture]]:
-    def read(start: int) -> dict[Place, Picture]:
-        return {place: tiling.read(place, pixels) for place in places[start : start + CHUNK]}
+def _answer_tiles(
+    answerer: Answerer, tiling: Tiling, questions: Sequence[str], overview: "_Overview"
+) -> list[Tile]:
+    def read(own: Tiling, place: Place) -> Picture:
+        overview.add(place, picture := own.read(place, answerer.pixels))
+        return picture
 
-    upcoming = reader.submit(read, 0)
-    for start in range(CHUNK, len(places) + CHUNK, CHUNK):
-        chunk, upcoming = upcoming.result(), reader.submit(read, start)
-        yield chunk
+    reporter, tiles, done, total = answerer.reporter, list[Tile](), 0, math.prod(tiling.grid)
+    reading = read_chunks(tiling, read, ahead=answerer.device.type != "cpu")
+    with reading as chunks, reporter.bar("Mapping") as advance:
+        for chunk in chunks:
+            tiles += _answer(answerer, tiling, chunk, questions)
+            before, done = done, done + len(chunk)
+            advance(done, total)
+            if not reporter.console.is_terminal and _new_tenth(before, done, total):
+                reporter.say(f"Mapping: {done:,} of {total:,} tiles")
+    return sorted(tiles, key=lambda tile: (tile.row, tile.column))
 
 
 def _answer(
-    answerer: Answerer, tiling: Tiling, chunk: dict[Place, Picture], questions: Sequence[str]
+    answerer: Answerer, tiling: Tiling, chunk: Chunk, questions: Sequence[str]
 ) -> list[Tile]:
     kept = {place: picture for place, picture in chunk.items() if _covered(picture)}
     if not kept:
@@ -160,10 +159,11 @@ class _Overview:
         height, width = (math.ceil(side) for side in np.round(self.cell * tiling.span, 3))
         self.image = Image.new("RGB", (width, height))
 
-    def add(self, chunk: dict[Place, Picture]) -> None:
-        for place, picture in chunk.items():
-            corners = np.rint([self.cell * place, self.cell * place + self.cell]).astype(int)
-            (top, left), (bottom, right) = corners.tolist()
-            size = max(1, right - left), max(1, bottom - top)
-            small = Image.fromarray(picture.rgb).resize(size, Image.Resampling.BOX)
+    def add(self, place: Place, picture: Picture) -> None:
+        corners = np.rint([self.cell * place, self.cell * np.add(place, 1)]).astype(int)
+        (top, left), (bottom, right) = corners.tolist()
+        if top < bottom and left < right:
+            small = Image.fromarray(picture.rgb).resize(
+                (right - left, bottom - top), Image.Resampling.BOX, reducing_gap=2
+            )
             self.image.paste(small, (left, top))
