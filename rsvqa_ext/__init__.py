@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from rsvqa_ext.apps.web import serving as serving
     from rsvqa_ext.data import download
     from rsvqa_ext.inference import load
-    from rsvqa_ext.training import Curriculum, Trainer, extract
+    from rsvqa_ext.training import Curriculum, Trainer, compare, extract
 
 __version__ = "0.1.0"
 __all__ = [
     "Curriculum",
     "InputError",
     "Trainer",
+    "compare",
     "download",
     "explain",
     "extract",
@@ -32,6 +33,7 @@ __all__ = [
 _HOMES = {
     "Curriculum": "training",
     "Trainer": "training",
+    "compare": "training",
     "download": "data",
     "explain": "apps.explaining",
     "extract": "training",

@@ -7,6 +7,7 @@ import typer
 
 from rsvqa_ext import __version__
 from rsvqa_ext.apps.commands.ask import ask
+from rsvqa_ext.apps.commands.compare import SeveralRecipes, compare
 from rsvqa_ext.apps.commands.download import download
 from rsvqa_ext.apps.commands.evaluate import evaluate
 from rsvqa_ext.apps.commands.explain import explain
@@ -19,7 +20,20 @@ from rsvqa_ext.apps.commands.serve import serve
 from rsvqa_ext.apps.commands.train import train
 from rsvqa_ext.errors import InputError
 
-COMMANDS = (train, evaluate, ask, predict, explain, report, map, serve, download, extract, info)
+COMMANDS = (
+    train,
+    evaluate,
+    ask,
+    predict,
+    explain,
+    report,
+    map,
+    serve,
+    compare,
+    download,
+    extract,
+    info,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -29,7 +43,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in COMMANDS:
-    app.command()(command)
+    app.command(cls=SeveralRecipes if command is compare else None)(command)
 
 
 def _show_version(asked: bool) -> None:

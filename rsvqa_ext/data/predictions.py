@@ -50,8 +50,8 @@ def write_predictions(
     else:
         rows = _with_predictions(_input_rows(dataset, questions), predictions, confidence)
     writers: dict[str, Callable[[Path, _Rows], None]] = {
-        ".csv": lambda path, rows: _write_delimited(path, rows, ","),
-        ".tsv": lambda path, rows: _write_delimited(path, rows, "\t"),
+        ".csv": lambda path, rows: write_delimited(path, rows, ","),
+        ".tsv": lambda path, rows: write_delimited(path, rows, "\t"),
         ".xlsx": _write_workbook,
         ".jsonl": _write_json_lines,
         ".json": _write_json,
@@ -85,7 +85,8 @@ def _with_predictions(rows: _Rows, predictions: Sequence[str], confidence: Array
         yield [*row, prediction, share]
 
 
-def _write_delimited(path: Path, rows: _Rows, delimiter: str) -> None:
+def write_delimited(path: Path, rows: _Rows, delimiter: str) -> None:
+    """No cell of it runs as a formula."""
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows(map(_inert, row) for row in rows)
 

@@ -1,13 +1,29 @@
-"""Which questions of a data set are scored, and which are predicted."""
+"""Which questions of a data set are scored, held out, and predicted."""
 
 import numpy as np
 
 from rsvqa_ext.data import Dataset, Questions, image_digests
+from rsvqa_ext.data.splitting import draw_folds
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.inference.progress import Reporter
-from rsvqa_ext.runs import Run
+from rsvqa_ext.runs import Recipe, Run
 
 UNSEEN_IMAGES = "unseen images"
+HELD_OUT = "held-out"
+
+
+def cut_fold(dataset: Dataset, recipe: Recipe, folds: int) -> tuple[Questions, Questions]:
+    """The questions outside the recipe's fold, and those in it."""
+    pool = Questions.concatenate([dataset.split(name) for name in recipe.folded_splits])
+    held_out = draw_folds(pool, folds, recipe.split_seed) == recipe.fold
+    return pool.select(~held_out), pool.select(held_out)
+
+
+def split_or_fold(dataset: Dataset, recipe: Recipe, name: str) -> Questions:
+    """A split of the data set, or the fold that the recipe holds out."""
+    if name == HELD_OUT and recipe.folds:
+        return cut_fold(dataset, recipe, recipe.folds)[1]
+    return dataset.split(name)
 
 
 def questions_to_score(
@@ -19,7 +35,7 @@ def questions_to_score(
     leaks = manifest.recipe.split_by == "question" and str(dataset.path) == manifest.data.path
     whole = split is None and dataset.sheet is not None and dataset.drawn and not leaks
     name = "all" if whole else split or "test"
-    questions = dataset.split(name)
+    questions = split_or_fold(dataset, manifest.recipe, name)
     known = run.seen_images()
     seen = np.array([digest in known for digest in image_digests(questions.images)])
     about_seen = seen[questions.image_index]

@@ -31,6 +31,9 @@ class Recipe(DataSettings, frozen=True, kw_only=True, forbid_unknown_fields=True
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     train_splits: Annotated[tuple[str, ...], Meta(min_length=1)] = ("train",)
     val_split: str | None = "val"
+    train_fraction: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of the images, drawn by `seed`
+    folds: Annotated[int, Meta(ge=2)] | None = None  # of the training and validation scenes
+    fold: Count = 1  # the one that is held out
     max_words: Count | None = None  # longer questions are cut; by default only VQA-v2's, to 14
     bands: tuple[int, ...] | None = None
     range: tuple[float, float] | None = None
@@ -61,6 +64,8 @@ class Recipe(DataSettings, frozen=True, kw_only=True, forbid_unknown_fields=True
         Pixels(self.bands, self.range)  # which checks them
         if len(set(self.train_splits)) < len(self.train_splits):
             raise ValueError(f"train_splits names a split twice: {', '.join(self.train_splits)}")
+        if self.fold > (self.folds or 1):
+            raise ValueError(f"there is no fold {self.fold}; set folds to the number of folds")
 
     @property
     def pixels(self) -> Pixels:
@@ -73,4 +78,12 @@ class Recipe(DataSettings, frozen=True, kw_only=True, forbid_unknown_fields=True
     @property
     def validates(self) -> bool:
         """A split that is trained on cannot also choose the best epoch."""
-        return self.val_split is not None and not {self.val_split, "all"} & {*self.train_splits}
+        trained = {self.val_split, "all"} & {*self.train_splits}
+        return self.val_split is not None and not trained and self.folds is None
+
+    @property
+    def folded_splits(self) -> tuple[str, ...]:
+        """What cross-validation deals into folds."""
+        if "all" in self.train_splits:
+            return ("all",)
+        return tuple(sorted({*self.train_splits, *filter(None, [self.val_split])}))

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,11 +23,13 @@ from rsvqa_ext.data import (
     sample_pictures,
     summarise_pictures,
 )
+from rsvqa_ext.data.splitting import draw_fraction
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.features import Extractor, FeatureCache, TextEncoder
 from rsvqa_ext.inference.devices import choose_device
 from rsvqa_ext.inference.feed import cache_features
 from rsvqa_ext.inference.progress import Reporter
+from rsvqa_ext.inference.splits import cut_fold
 from rsvqa_ext.models import ModelFactory
 from rsvqa_ext.runs import DEFAULT_RECIPE, Manifest, Recipe, Run, TrainingData, load_recipe
 from rsvqa_ext.training.processes import own_device
@@ -46,7 +48,11 @@ class Material:
 
     @classmethod
     def read(cls, dataset: Dataset, recipe: Recipe) -> "Material":
-        train = Questions.concatenate([dataset.split(name) for name in recipe.train_splits])
+        if recipe.folds:
+            train, _ = cut_fold(dataset, recipe, recipe.folds)
+        else:
+            train = Questions.concatenate([dataset.split(name) for name in recipe.train_splits])
+        train = draw_fraction(train, recipe.train_fraction, recipe.seed)
         if not recipe.validates or recipe.val_split is None:
             return cls(dataset, train, None)
         if recipe.val_split not in dataset.splits:
@@ -68,13 +74,18 @@ class Material:
     @cached_property
     def digest(self) -> str:
         """It changes with anything that changes training, and not when files are moved."""
-        digest = hashlib.sha256("".join(self.images).encode())
-        for part in self.parts:
-            digest.update(part.image_index.astype("<i8").tobytes())
-            for column in filter(None, (part.text, part.types, part.answers)):
-                digest.update(msgspec.json.encode(column.values))
-                digest.update(np.asarray(column.codes, "<i4").tobytes())
-        return digest.hexdigest()
+        return questions_digest(self.parts, self.images)
+
+
+def questions_digest(parts: Sequence[Questions], images: Sequence[str]) -> str:
+    """Of the questions, types and answers, and of `images`, the digests of theirs."""
+    digest = hashlib.sha256("".join(images).encode())
+    for part in parts:
+        digest.update(part.image_index.astype("<i8").tobytes())
+        for column in filter(None, (part.text, part.types, part.answers)):
+            digest.update(msgspec.json.encode(column.values))
+            digest.update(np.asarray(column.codes, "<i4").tobytes())
+    return digest.hexdigest()
 
 
 def recipe_for(
