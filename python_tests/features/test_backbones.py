@@ -15,6 +15,7 @@ from rsvqa_ext.features.backbones import prepare
 from rsvqa_ext.features.batch_norm import fold_batch_norms
 from rsvqa_ext.features.convolutions import Winograd
 from rsvqa_ext.features.residual_blocks import FusedBlock
+from rsvqa_ext.runs import load_recipe
 
 RGB = cases.noise(0)
 
@@ -95,6 +96,15 @@ def test_winograds_convolution_at_any_size(sizes, bias, with_shortcut):
     shortcut = torch.randn(images, outputs, height, width) if with_shortcut else None
     expected = (layer(maps) + (shortcut if with_shortcut else 0)).relu()
     torch.testing.assert_close(Winograd(layer)(maps, shortcut), expected, atol=5e-5, rtol=0)
+
+
+def test_the_grid_of_the_jgrcan_paper_with_random_weights(tmp_path):
+    recipe, rgb = load_recipe("jgrcan-paper"), cases.noise(0, 448, 448)
+    model = saved(tmp_path / "w.pth", recipe.backbone)
+    sizes = {"size": recipe.features.size, "grid": recipe.features.grid}
+    found = maps(cases.extractor(recipe.backbone, tmp_path / "w.pth", **sizes), rgb)
+    assert found.shape == (1, 2048, 7, 7)
+    assert error(found, nn.AvgPool2d(2)(plain_features(model, rgb))) < 1e-4
 
 
 def test_a_norm_whose_input_has_a_second_reader_is_not_folded():
