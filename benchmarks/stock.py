@@ -143,7 +143,9 @@ def residual_layer_norm(
     input: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, *, dropout_p: float = 0.0
 ) -> Tensor:
     total = residual + F.dropout(input, dropout_p)
-    return F.layer_norm(total, weight.shape, weight.to(total.dtype), bias.to(total.dtype))
+    if not total.is_cpu:  # mixed dtypes are faster on the CPU, and CUDA does not take them
+        weight, bias = weight.to(total.dtype), bias.to(total.dtype)
+    return F.layer_norm(total, weight.shape, weight, bias)
 
 
 def cross_entropy(logits: Tensor, target: Tensor, weight: Tensor, *, age: float) -> WeightedLoss:

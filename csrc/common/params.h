@@ -144,8 +144,8 @@ struct ResidualNorm {
   void* moments;                 // [sum] (rows, 2): the mean, and 1 / sqrt(variance + eps)
 
   const void* grad_output;
-  void *grad_input, *grad_residual;
-  void *grad_weight, *grad_bias;  // [sum]
+  void *grad_input, *grad_residual;  // one array without dropout, when they are equal
+  void *grad_weight, *grad_bias;     // [sum]
 };
 
 // A GRU's state after each question's last word, with the gates in torch's order (reset, update,

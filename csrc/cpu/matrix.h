@@ -139,10 +139,10 @@ void sum_rows(const Matrix<S> from, T* to) {
 
 template <class S, class T>
 RSVQA_INLINE Sum<S> dot(const S* a, const T* b, int64_t size) {
-  Vec<Sum<S>> total = {};
+  Total<Sum<S>> total;
   each_vector<Sum<S>>(size, [&](int64_t i, auto count)
                                 RSVQA_LAMBDA { total += load(a + i, count) * load(b + i, count); });
-  return sum_lanes(total);
+  return total.value();
 }
 
 template <class T>

@@ -32,17 +32,17 @@ void forward(const ResidualNorm& p, Context& context) {
              Scratch scratch;
              A* sums = Tile<A>(scratch, 1, columns).data;
              for (int64_t row = first; row < end; ++row) {
-               Vec<A> total = {}, squares = {};
+               Total<A> total, squares;
                each_sum<T>(p, dropout, row, [&](int64_t i, Vec<A> sum, Vec<A>, auto) RSVQA_LAMBDA {
                  store(sums + i, sum);
                  total += sum;
                });
-               const A mean = sum_lanes(total) / columns;
+               const A mean = total.value() / columns;
                each_vector<A>(columns, [&](int64_t i, auto count) RSVQA_LAMBDA {
                  const Vec<A> centred = first_lanes(load(sums + i) - mean, count);
                  squares += centred * centred;
                });
-               const A inverse = 1 / square_root(sum_lanes(squares) / columns + A(p.eps));
+               const A inverse = 1 / square_root(squares.value() / columns + A(p.eps));
                A* moments = matrix<A>(p.moments, p.rows, 2)[row];
                moments[0] = mean, moments[1] = inverse;
 
@@ -75,7 +75,7 @@ void backward(const ResidualNorm& p, Context& context) {
       const A* moments = matrix<A>(p.moments, p.rows, 2)[row];
       const A mean = moments[0], inverse = moments[1];
       const T* grads = matrix<T>(p.grad_output, p.rows, columns)[row];
-      Vec<A> total = {}, along = {};
+      Total<A> total, along;
       each_sum<T>(p, dropout, row,
                   [&](int64_t i, Vec<A> sum, Vec<A> factor, auto count) RSVQA_LAMBDA {
                     const Vec<A> unit = (sum - mean) * inverse, grad = load(grads + i, count);
@@ -85,7 +85,7 @@ void backward(const ResidualNorm& p, Context& context) {
                     total += slope, along += slope * unit;
                   });
 
-      const A mean_slope = sum_lanes(total) / columns, mean_along = sum_lanes(along) / columns;
+      const A mean_slope = total.value() / columns, mean_along = along.value() / columns;
       T* grad_input = matrix<T>(p.grad_input, p.rows, columns)[row];
       T* grad_residual = matrix<T>(p.grad_residual, p.rows, columns)[row];
       each_vector<A>(columns, [&](int64_t i, auto count) RSVQA_LAMBDA {

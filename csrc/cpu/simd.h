@@ -248,6 +248,18 @@ RSVQA_INLINE auto sum_lanes(V v) {
   }
 }
 
+// The sum of a row's vectors. Two registers take turns, so that additions overlap.
+template <class A>
+struct Total {
+  Vec<A> next = {}, last = {};
+
+  RSVQA_INLINE void operator+=(Vec<A> v) {
+    const Vec<A> sum = next + v;
+    next = last, last = sum;
+  }
+  RSVQA_INLINE A value() const { return sum_lanes(next + last); }
+};
+
 template <class V>
 RSVQA_INLINE auto max_lanes(V v) {
   return fold_lanes<kLanes<Element<V>> / 2>(v, [](V a, V b) RSVQA_LAMBDA { return larger(a, b); });

@@ -19,6 +19,8 @@ using torch::stable::Tensor;
 using Optional = std::optional<Tensor>;
 using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
 
+constexpr int64_t kNothing[] = {0};  // the shape of a result that is left out
+
 class Call final : public Context {
  public:
   // `first` sets the device and the dtype of the whole call.

@@ -37,9 +37,8 @@ std::tuple<Tensor, Tensor, Tensor> backward(Tensor grad, Tensor input, Tensor we
   Call call(kName, "input", input);
   Linear p = describe(call, input, weight);
   p.grad_output = call.read("grad", grad, output_shape(input, p), call.values);
-  const std::vector<int64_t> none = {0};
   const std::tuple grads{
-      call.make(p.grad_input, for_input ? input.sizes() : Shape(none), call.values),
+      call.make(p.grad_input, for_input ? input.sizes() : Shape(kNothing), call.values),
       call.make(p.grad_weight, {p.outputs, p.inputs}, call.sums),
       call.make(p.grad_bias, {p.outputs}, call.sums)};
   if (!for_input) p.grad_input = nullptr;

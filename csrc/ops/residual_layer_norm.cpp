@@ -30,6 +30,7 @@ std::tuple<Tensor, Tensor> forward(Tensor input, Tensor residual, Tensor weight,
   return results;
 }
 
+// Without a seed the first gradient would equal the second, and is empty.
 std::tuple<Tensor, Tensor, Tensor, Tensor> backward(Tensor grad, Tensor input, Tensor residual,
                                                     Tensor weight, Optional seed, Tensor moments,
                                                     double dropout_p) {
@@ -37,10 +38,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward(Tensor grad, Tensor input, T
   ResidualNorm p = describe(call, input, residual, weight, seed, dropout_p);
   p.grad_output = call.read("grad", grad, input.sizes(), call.values);
   p.moments = call.read("moments", moments, {p.rows, 2}, call.sums);
-  const std::tuple grads{call.make(p.grad_input, input.sizes(), call.values),
-                         call.make(p.grad_residual, input.sizes(), call.values),
-                         call.make(p.grad_weight, {p.columns}, call.sums),
-                         call.make(p.grad_bias, {p.columns}, call.sums)};
+  const std::tuple grads{
+      call.make(p.grad_input, seed ? input.sizes() : Shape(kNothing), call.values),
+      call.make(p.grad_residual, input.sizes(), call.values),
+      call.make(p.grad_weight, {p.columns}, call.sums),
+      call.make(p.grad_bias, {p.columns}, call.sums)};
+  if (!seed) p.grad_input = p.grad_residual;
   call.launch(call.backend->residual_layer_norm.backward, p, p.rows > 0);
   return grads;
 }

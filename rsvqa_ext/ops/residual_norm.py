@@ -47,15 +47,24 @@ def _save(ctx: Any, output: tuple[Tensor, ...], *inputs: Any) -> None:
     ctx.save_for_backward(input, residual, weight, seed, output[1])
 
 
+def _fake_backward(
+    grad: Tensor, input: Tensor, residual: Tensor, weight: Tensor, seed: Tensor | None, *others: Any
+) -> tuple[Tensor, ...]:
+    return like(input.new_empty(0) if seed is None else input, input, weight, weight)
+
+
+def _backward(ctx: Any, grad: Tensor) -> list[Tensor]:
+    grads = kernels.residual_layer_norm_backward.default(grad, *ctx.saved_tensors, ctx.dropout_p)
+    return [grads[0 if ctx.dropout_p > 0 else 1], *grads[1:]]
+
+
 _op = register(
     "residual_layer_norm",
     fake=lambda input, residual, weight, *others: (
         *like(input),
         weight.new_empty(input.numel() // input.shape[-1], 2),
     ),
-    fake_backward=lambda grad, input, residual, weight, *others: like(input, input, weight, weight),
+    fake_backward=_fake_backward,
     save=_save,
-    backward=lambda ctx, grad: kernels.residual_layer_norm_backward.default(
-        grad, *ctx.saved_tensors, ctx.dropout_p
-    ),
+    backward=_backward,
 )
