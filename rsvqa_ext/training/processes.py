@@ -77,6 +77,9 @@ def join(device: torch.device) -> Iterator[Processes]:
         )
     try:
         yield Processes(device, distributed.get_rank(), distributed.get_world_size())
+        if not joined:
+            # Gloo's threads abort the process if they free a tensor while Python is exiting.
+            distributed.barrier()
     finally:
         if not joined:
             distributed.destroy_process_group()
