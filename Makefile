@@ -23,13 +23,10 @@ $(VENV)/.built: $(KERNEL_SOURCES) | $(VENV)/.installed
 	$(INSTALL) --no-deps --no-index --editable .
 	touch $@
 
-# The last scene is in the test split.
-demo: export RSVQA_CACHE = build/demo/cache
 demo: install
 	rm -rf build/demo
-	$(BIN)/rsvqa train --out build/demo/run
-	cp $$(ls build/demo/cache/scenes/*/*.png | tail -n 1) build/demo/scene.png
-	$(BIN)/rsvqa ask build/demo/run build/demo/scene.png \
+	$(BIN)/rsvqa train --out build/demo
+	$(BIN)/rsvqa ask build/demo docs/scene.png \
 		"Is there a pond?" "How many buildings are there?" "Is it a rural or an urban area?"
 
 test: install

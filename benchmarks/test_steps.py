@@ -153,11 +153,16 @@ def test_jgrcan_paper_step(race, device):
     ours, plain = Step(model, batch, target), Step(model, batch, target, replacements)
     others = mixed_precision(device, model, batch, target)
     assert_agreement(ours, plain, *others.values())
+
+    def padded():
+        with mock.patch("rsvqa_ext.models.sequences.skips_padding", lambda lengths: False):
+            plain()
+
     with FlopCounterMode(display=False) as counter:
         plain()
     race(
         ours,
-        {"stock": plain},
+        {"padding skipped": plain, "padded": padded},
         others=others,
         fewest_rounds=5,
         kind="step",
