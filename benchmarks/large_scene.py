@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 TILE = 256
@@ -95,11 +96,14 @@ def map_scene(folder: Path) -> dict[str, float]:
     seconds = time.perf_counter() - start
     if status or len(marks) < 2:
         sys.exit("the map failed, or the scene is too small to time")
+    speeds = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(marks)]
     features = json.loads((folder / "map.geojson").read_text())["features"]
     return {
         "tiles": len(features) // len(QUESTIONS),
         "command_seconds": seconds,
         "tiles_per_second": (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0]),
+        "slowest_tenth": min(speeds),  # these two are far apart on a busy machine
+        "fastest_tenth": max(speeds),
         "peak_gigabytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
     }
 

@@ -126,8 +126,9 @@ def _answer_tiles(
         for chunk in chunks:
             tiles += _answer(answerer, tiling, chunk, questions)
             before, done = done, done + len(chunk)
-            advance(done, total)
-            if not reporter.console.is_terminal and _new_tenth(before, done, total):
+            if reporter.console.is_terminal:
+                advance(done, total)
+            elif _new_tenth(before, done, total):
                 reporter.say(f"Mapping: {done:,} of {total:,} tiles")
     return sorted(tiles, key=lambda tile: (tile.row, tile.column))
 
