@@ -141,6 +141,16 @@ def test_a_run_starts_from_anothers_weights_with_new_words_and_answers(whole, tm
         torch.testing.assert_close(run.weights()[name][: len(weight)], weight)
 
 
+def test_images_seen_by_the_run_started_from_are_not_scored_as_unseen(tmp_path):
+    table = cases.copy_scenes(tmp_path / "data", 30)
+    cases.write_rows(table, cases.read_rows(table), ["image", "question", "answer"])
+    first = cases.train(tmp_path / "first", {"epochs": 1}, table)
+    settings = {"epochs": 1, "start_from": first.path, "train_fraction": 0.2}
+    second = cases.train(tmp_path / "second", settings, table)
+    assert second.seen_images() == first.seen_images()
+    assert load(second.path, quiet=True).evaluate().images == 3
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [({"model.easy2hard.gru": 4}, "has shape"), ({"model.easy2hard.cga": False}, "only one of")],

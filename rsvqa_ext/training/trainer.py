@@ -21,7 +21,7 @@ from rsvqa_ext.training.loop import train_to_end
 from rsvqa_ext.training.preparing import Material, describe, recipe_for
 from rsvqa_ext.training.processes import Processes, join
 from rsvqa_ext.training.resuming import check_epochs, continued_manifest, continued_recipe
-from rsvqa_ext.training.transfer import start_from
+from rsvqa_ext.training.transfer import inherited_images, start_from
 
 
 class Trainer:
@@ -62,6 +62,7 @@ class Trainer:
             done = [] if state is None else state.epochs
             check_epochs(self.run, manifest.recipe, len(done))
             check_learner(manifest, processes)
+            inherited = set() if stored else inherited_images(manifest.recipe)
             model = self._model(manifest, state).to(processes.device)
             train, *others = _feeds(manifest, material, extractor, processes, reporter)
             val = others[0] if others else None
@@ -73,7 +74,7 @@ class Trainer:
             def begin() -> None:
                 if stored is None:
                     held.enter_context(self.run.locked())
-                    self.run.create(manifest, material.images)
+                    self.run.create(manifest, [*inherited, *material.images])
                 elif manifest != stored:
                     self.run.write_manifest(manifest)
                 if state is not None:

@@ -4,7 +4,12 @@ import torch
 from torch import nn
 
 from rsvqa_ext.errors import InputError
-from rsvqa_ext.runs import Manifest, Run
+from rsvqa_ext.runs import Manifest, Recipe, Run
+
+
+def inherited_images(recipe: Recipe) -> set[str]:
+    """The digests of the images that the recipe's first weights have already seen."""
+    return set() if recipe.start_from is None else Run(recipe.start_from).seen_images()
 
 
 @torch.no_grad()

@@ -16,6 +16,7 @@ from rsvqa_ext.inference.splits import HELD_OUT, split_or_fold
 from rsvqa_ext.runs import Recipe, Run, load_recipe, parse_settings
 from rsvqa_ext.runs.loading import flatten
 from rsvqa_ext.training.preparing import Material, questions_digest, recipe_for
+from rsvqa_ext.training.transfer import inherited_images
 
 Recipes = Sequence[str | Path] | Mapping[str, str | Path | Recipe]
 
@@ -132,5 +133,4 @@ def _check_stored(run: Run, recipe: Recipe, material: Material) -> None:
 
 
 def _trained_on(material: Material, recipe: Recipe) -> set[str]:
-    earlier = set() if recipe.start_from is None else Run(recipe.start_from).seen_images()
-    return earlier | set(material.images[: len(material.train.images)])
+    return inherited_images(recipe) | set(material.images[: len(material.train.images)])
