@@ -119,6 +119,26 @@ def test_a_table_without_splits_is_scored_on_images_that_the_run_never_saw(answe
     assert answerer.evaluate(seen, "all").questions == 30
 
 
+def test_a_new_tile_of_a_scene_that_was_trained_on_is_left_out(answerer, table):
+    rows = cases.read_rows(table)
+    tile = next(row["image"] for row in rows if row["split"] == "test")
+    trained = next(row["image"] for row in rows if row["split"] == "train")
+    rows = [row | {"group": "a" if row["image"] in (tile, trained) else ""} for row in rows]
+    columns = ["image", "question", "answer", "group"]
+    result = answerer.evaluate(cases.write_rows(table.with_name("grouped.csv"), rows, columns))
+    assert result.left_out == sum(row["split"] != "test" or row["image"] == tile for row in rows)
+
+
+@pytest.mark.parametrize("name", ["run.json", "metrics.jsonl", "../data/questions.csv"])
+def test_predictions_replace_neither_the_run_nor_its_training_table(answerer, run, table, name):
+    new = cases.write_rows(table.with_name("new.csv"), cases.read_rows(table)[:2])
+    before = (run / name).read_bytes()
+    with pytest.raises(InputError, match="give the output another name"):
+        answerer.predict(new, run / name)
+    assert (run / name).read_bytes() == before
+    answerer.predict(new, run / "predictions.json")
+
+
 def test_a_score_on_training_images_says_so(answerer, capsys):
     answerer.evaluate(split="train")
     assert "flatters" in capsys.readouterr().err

@@ -31,10 +31,12 @@ def map_scene(
     training image did.
     """
     path = None if out is None else check_output(out, (".geojson", ".json"), scene)
+    answerer = opened(run)
     if path is not None:
+        answerer.run.check_spared(path)
         _check_preview(preview_path(path))
     asked = [questions] if isinstance(questions, str) else list(dict.fromkeys(questions))
-    scene_map = answer_scene(opened(run), Path(scene), asked, tile)
+    scene_map = answer_scene(answerer, Path(scene), asked, tile)
     if path is not None:
         with replacing(path) as partial, partial.open("wb") as file:
             file.writelines(_geojson(scene_map))

@@ -216,6 +216,7 @@ class Answerer:
         dataset = self._open(data)
         if out is not None:
             check_predictions_path(out, dataset)
+            self.run.check_spared(out)
         questions = questions_to_predict(dataset, split)
         classes, confidence = self._classify(self._feed(questions), "Answering")
         answers = [self.manifest.answers[answer] for answer in classes.tolist()]

@@ -38,12 +38,15 @@ def questions_to_score(
     questions = split_or_fold(dataset, manifest.recipe, name)
     known = run.seen_images()
     seen = np.array([digest in known for digest in image_digests(questions.images)])
-    about_seen = seen[questions.image_index]
     if not seen.any():
         return name, questions, 0
+    groups = np.array(questions.groups)
+    neighbours = whole & ~seen & np.isin(groups, groups[seen]) & (groups != "")
+    seen |= neighbours
+    about_seen = seen[questions.image_index]
     overlap = (
         f"{about_seen.sum():,} of {len(questions):,} questions are about images that this run was "
-        "trained or selected on"
+        f"trained or selected on{', or others of their groups' if neighbours.any() else ''}"
     )
     if not whole:
         reporter.note(f"{overlap}, so the score flatters it")
