@@ -147,3 +147,11 @@ def test_the_manual_lists_every_recipe_and_setting():
     page = MANUAL.read_text("utf-8")
     keys = {key for key in settings_of(Recipe()) if not key.startswith(("model.", "features."))}
     assert keys | set(recipe_names()) <= set(re.findall(r"`([\w.-]+)`", page))
+
+
+@pytest.mark.parametrize(
+    ("assignment", "example"), [("bands=B04,B03,B02", "4,3,2"), ("range=0-3000", "1000,4000")]
+)
+def test_bands_or_a_range_in_another_notation_get_an_example(assignment, example):
+    with pytest.raises(InputError, match=f"such as {example}"):
+        load_recipe(settings=parse_settings([assignment]))

@@ -17,6 +17,10 @@ from rsvqa_ext.runs.recipe import PATHS, Recipe
 DEFAULT_RECIPE = "easy2hard"
 BUILT_IN = Path(__file__).with_name("recipes")
 ABBREVIATIONS = {"lr": "learning_rate", "bs": "batch_size", "wd": "weight_decay"}
+ADVICE = {
+    "bands": "give the bands' positions in the file with commas between, such as 4,3,2",
+    "range": "give two numbers with a comma between, such as 1000,4000",
+}
 
 Settings = Mapping[str, Any]  # by dotted key, such as "model.easy2hard.cga"
 
@@ -167,7 +171,7 @@ def _explain(message: str, values: Settings) -> str:
     problem, _, location = message.partition(" - at `$.")
     key = re.split(r"[`\[]", location)[0]
     if key not in values:
-        return f"{key or 'recipe'}: {problem}"
+        return f"{key}: {problem}" if key else problem
     if isinstance(kind := _fields()[key], inspect.LiteralType):
         problem = f"choose one of {', '.join(map(str, kind.values))}"
-    return f"setting {key} = {values[key]!r}: {problem}"
+    return f"setting {key} = {values[key]!r}: {ADVICE.get(key, problem)}"
