@@ -343,3 +343,16 @@ for path in sys.argv[1:]:
     for path, line in zip(paths, lines, strict=True):
         assert line.startswith(f"InputError {path}")
         assert "limit is" in line
+
+
+def test_a_masked_array_is_read_as_its_file_is(tmp_path):
+    values = np.full((3, 20, 20), 2000, np.uint16)
+    values[:, :5] = 65535
+    profile = {"width": 20, "height": 20, "count": 3, "dtype": "uint16", "nodata": 65535}
+    with rasterio.open(tmp_path / "a.tif", "w+", driver="GTiff", **profile) as raster:
+        raster.write(values)
+        masked = raster.read(masked=True).transpose(1, 2, 0)
+    pixels = Pixels(range=(1000, 4000))
+    picture, expected = read_picture(masked, pixels), read_picture(tmp_path / "a.tif", pixels)
+    assert picture.nodata == expected.nodata == 0.25
+    np.testing.assert_array_equal(picture.rgb, expected.rgb)

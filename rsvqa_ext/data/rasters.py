@@ -109,6 +109,8 @@ def open_array(image: Image.Image | NDArray[Any]) -> Iterator[DatasetReader]:
     size = {"width": width, "height": height, "count": count}
     with rasterio.open("the image", "w+", driver="MEM", dtype=dtype.name, **size) as raster:
         raster.write(np.atleast_3d(array).transpose(2, 0, 1).astype(dtype, copy=False))
+        if isinstance(image, np.ma.MaskedArray) and np.any(image.mask):
+            raster.write_mask(~np.atleast_3d(image.mask).all(2))
         if isinstance(image, Image.Image) and count in _DECLARED_COLOURS:
             raster.colorinterp = _DECLARED_COLOURS[count]
         elif count == 4 and dtype == np.uint8 and array[..., 3].min() == 255:
