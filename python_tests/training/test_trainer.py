@@ -219,3 +219,8 @@ def test_extraction_ahead_of_training_leaves_training_nothing_to_extract(tmp_pat
     before = cases.contents(cache.folder.parent)
     Trainer(out=tmp_path / "run", settings=cases.TINY, device="cpu", quiet=True).fit()
     assert cases.contents(cache.folder.parent) == before
+
+
+def test_training_works_where_gradients_were_turned_off(whole, tmp_path):
+    with torch.no_grad():
+        cases.assert_identical(cases.train(tmp_path), whole)

@@ -50,7 +50,7 @@ class Trainer:
 
     def fit(self) -> list[Epoch]:
         """Train to the end, and return the record of every epoch."""
-        with join(self.device) as processes, ExitStack() as held:
+        with join(self.device) as processes, ExitStack() as held, torch.enable_grad():
             # Training seeds torch's generators. The caller gets them back as they were.
             gpus = [processes.device] if processes.device.type == "cuda" else []
             held.enter_context(torch.random.fork_rng(gpus))
