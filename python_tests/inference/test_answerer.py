@@ -139,6 +139,26 @@ def test_predictions_replace_neither_the_run_nor_its_training_table(answerer, ru
     answerer.predict(new, run / "predictions.json")
 
 
+def test_an_output_under_a_tilde_goes_to_the_home_folder(answerer, table, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    answerer.predict(table, "~/answers.csv", "test")
+    assert [path.name for path in tmp_path.iterdir()] == ["answers.csv"]
+
+
+def test_bands_and_range_may_come_from_numpy(run):
+    plain = load(run, bands=[3, 2, 1], range=(0, 250)).evaluate()
+    low, high = np.percentile([0, 250], [0, 100])
+    assert load(run, bands=np.array([3, 2, 1]), range=(low, high)).evaluate() == plain
+    with pytest.raises(InputError, match="range"):
+        load(run, range=255)
+
+
+def test_a_question_that_is_not_text_is_refused(answerer, image):
+    with pytest.raises(InputError, match="nan is not text"):
+        answerer.ask(image, [QUESTION, float("nan")])
+
+
 def test_a_score_on_training_images_says_so(answerer, capsys):
     answerer.evaluate(split="train")
     assert "flatters" in capsys.readouterr().err

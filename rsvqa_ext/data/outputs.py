@@ -13,7 +13,7 @@ def check_output(
     out: str | os.PathLike[str], suffixes: Sequence[str], source: object = None, kind: str = "file"
 ) -> Path:
     """Refuses a path that cannot be written, or that is the `source` being read."""
-    out = Path(out)
+    out = Path(out).expanduser()
     if out.suffix.lower() not in suffixes:
         raise InputError(f"{out}: end the output's file name in {', '.join(suffixes)}")
     if out.is_dir():

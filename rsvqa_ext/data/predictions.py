@@ -25,9 +25,9 @@ _NUMBER = re.compile(r"\s*[+-]?[0-9]*[.,]?[0-9]*([eE][+-]?[0-9]+)?\s*")
 _Rows = Iterator[Sequence[Any]]  # the header first
 
 
-def check_predictions_path(out: str | os.PathLike[str], dataset: Dataset) -> None:
+def check_predictions_path(out: str | os.PathLike[str], dataset: Dataset) -> Path:
     """Refuses a path that cannot take the predictions, before the work of making them."""
-    check_output(out, _SUFFIXES, dataset.path, "table")
+    return check_output(out, _SUFFIXES, dataset.path, "table")
 
 
 def write_predictions(
@@ -38,8 +38,7 @@ def write_predictions(
     confidence: ArrayLike,
 ) -> None:
     """A table in the format that `out` ends in; for VQA-v2, `.json` is the server's results."""
-    check_predictions_path(out, dataset)
-    out = Path(out)
+    out = check_predictions_path(out, dataset)
     suffix = out.suffix.lower()
     if suffix == ".xlsx" and len(questions) > _WORKBOOK_ROWS:
         raise InputError(f"{out}: a workbook cannot hold {len(questions):,} rows; write .csv")

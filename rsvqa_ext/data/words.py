@@ -20,6 +20,8 @@ _WORD = re.compile(r"[^\W_]+|[<>=%]")
 
 def split_words(question: str) -> list[str]:
     """Lower-case words, numbers and the signs < > = %. Other punctuation is dropped."""
+    if not isinstance(question, str):  # such as a data frame's NaN
+        raise InputError(f"the question {question!r} is not text; write one out")
     words: list[str] = _WORD.findall(unicodedata.normalize("NFKC", question).lower())
     if not words:
         raise InputError(f"the question {question[:40]!r} has no words; write one out")

@@ -16,7 +16,6 @@ from rsvqa_ext.data import (
     Dataset,
     ImageSource,
     Picture,
-    Pixels,
     Questions,
     check_predictions_path,
     image_digests,
@@ -36,7 +35,7 @@ from rsvqa_ext.inference.feed import Feed, cache_features
 from rsvqa_ext.inference.progress import Reporter
 from rsvqa_ext.inference.splits import questions_to_predict, questions_to_score
 from rsvqa_ext.models import Batch, ModelFactory
-from rsvqa_ext.runs import Run
+from rsvqa_ext.runs import Run, load_recipe
 
 Location = str | os.PathLike[str]
 
@@ -107,8 +106,9 @@ class Answerer:
         self.run = Run(run)
         self.manifest = manifest = self.run.manifest()
         self.device = choose_device(device)
-        recipe = manifest.recipe
-        self.pixels = Pixels(tuple(bands) if bands else recipe.bands, range or recipe.range)
+        given = {"bands": bands, "range": range}
+        settings = {key: value for key, value in given.items() if value is not None}
+        self.pixels = load_recipe(manifest.recipe, settings).pixels
         self.reporter = Reporter(quiet)
         weights, self.temperature = self.run.calibrated_weights()
         with torch.random.fork_rng(devices=[]):
@@ -128,7 +128,7 @@ class Answerer:
 
         The features of the last few images are kept, so further questions skip the backbone.
         """
-        questions = [question] if isinstance(question, str) else question
+        questions = [question] if isinstance(question, str) else list(question)
         notes = self.question_notes(questions)
         features, picture_notes = self.see(image)
         self.reporter.note(*picture_notes, *notes)
@@ -215,8 +215,7 @@ class Answerer:
         """Answer every row of a table, or a data set's test split, and write the rows to `out`."""
         dataset = self._open(data)
         if out is not None:
-            check_predictions_path(out, dataset)
-            self.run.check_spared(out)
+            self.run.check_spared(check_predictions_path(out, dataset))
         questions = questions_to_predict(dataset, split)
         classes, confidence = self._classify(self._feed(questions), "Answering")
         answers = [self.manifest.answers[answer] for answer in classes.tolist()]

@@ -127,11 +127,11 @@ class Run:
             if (self.path / name).exists():
                 raise InputError(f"{self.path} already has a {name}; choose another --out")
 
-    def check_spared(self, out: str | os.PathLike[str]) -> None:
+    def check_spared(self, out: Path) -> None:
         """Refuses an output that would replace a file of this run, or its training table."""
         own = (self.path / name for name in (MANIFEST, SEEN, METRICS))
         for path in filter(None, (*own, self.manifest().data.path)):
-            if Path(path).resolve() == Path(out).resolve():
+            if Path(path).resolve() == out.resolve():
                 raise InputError(f"the run {self.path} needs {out}; give the output another name")
 
     @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import inspect
 
 from rsvqa_ext.errors import InputError
@@ -48,7 +49,8 @@ def load_recipe(
             values |= layer
             if path.parent == BUILT_IN:
                 values |= defaults or {}
-    values = _anchor(values | _known(flatten(settings or {}), ""), Path.cwd())
+    given = {key: _plain(value) for key, value in flatten(settings or {}).items()}
+    values = _anchor(values | _known(given, ""), Path.cwd())
     try:
         return msgspec.convert(_nest(values), Recipe, strict=False)
     except msgspec.ValidationError as error:
@@ -75,6 +77,13 @@ def flatten(table: Settings, prefix: str = "") -> dict[str, Any]:
         else:
             flat[prefix + key] = value
     return flat
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, such as a percentile or a swept rate, as Python's."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _anchor(values: dict[str, Any], folder: Path) -> dict[str, Any]:
