@@ -155,7 +155,7 @@ def test_jgrcan_paper_step(race, device):
     assert_agreement(ours, plain, *others.values())
 
     def padded():
-        with mock.patch("rsvqa_ext.models.sequences.skips_padding", lambda lengths: False):
+        with mock.patch("rsvqa_ext.models.sequences.skips_padding", return_value=False):
             plain()
 
     with FlopCounterMode(display=False) as counter:
