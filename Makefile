@@ -17,7 +17,7 @@ $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'torch>=2.11' torchvision 'setuptools>=77' pybind11 cmake ninja
 	$(INSTALL) --editable '.[dev]'
-	touch $@ $(VENV)/.built
+	touch $@
 
 $(VENV)/.built: $(KERNEL_SOURCES) | $(VENV)/.installed
 	$(INSTALL) --no-deps --no-index --editable .

@@ -56,6 +56,9 @@ class CMakeBuild(build_ext):
             "RSVQA_CUDA": "ON" if nvcc else "OFF",
             **({"CMAKE_CUDA_COMPILER": nvcc} if nvcc else {}),
         }
+        if nvcc:  # that of NVIDIA's wheels looks for its libraries in lib64, and they lie in lib
+            folders = [str(Path(nvcc).parents[1] / "lib"), os.environ.get("LIBRARY_PATH")]
+            os.environ["LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
         definitions = [f"-D{name}={value}" for name, value in options.items()]
         subprocess.run(["cmake", "-S", ROOT, "-B", folder, "-GNinja", *definitions], check=True)
         jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))

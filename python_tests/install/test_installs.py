@@ -92,7 +92,7 @@ def test_from_a_git_url_with_nvidias_nvcc_wheels(clone, environment, tmp_path):
     environment.install("torch")
     cuda = run(environment.bin / "python", "-c", "import torch; print(torch.version.cuda)").strip()
     environment.install(f"cuda-toolkit[nvcc,cccl]=={cuda}.*")
-    (home,) = environment.bin.parent.glob("lib/*/site-packages/nvidia/cu*/bin/nvcc")
-    variables = {"CUDA_HOME": str(home.parents[1]), "TORCH_CUDA_ARCH_LIST": "8.6"}
+    (nvcc,) = environment.bin.parent.glob("lib/*/site-packages/nvidia/cu*/bin/nvcc")
+    variables = {"CUDA_HOME": str(nvcc.parents[1]), "TORCH_CUDA_ARCH_LIST": "8.6"}
     environment.install(f"git+{clone.as_uri()}", RSVQA_CUDA="1", **variables)
     assert environment.trains_and_answers(tmp_path)["cuda_architectures"] == ["sm_86"]
