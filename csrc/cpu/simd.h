@@ -114,10 +114,17 @@ RSVQA_INLINE V load_bits(const E* from, int count) {
   if constexpr (sizeof(E) >= 4) {
     const auto mask = lane_numbers<int32_t, 8>() < int32_t(count * sizeof(E) / 4);
     return V(_mm256_maskload_ps(reinterpret_cast<const float*>(from), __m256i(mask)));
+  } else if (count > 0) {  // whole pairs, and the last element by itself
+    const auto mask = lane_numbers<int32_t, 4>() < count / 2;
+    const V pairs = V(_mm_maskload_epi32(reinterpret_cast<const int*>(from), __m128i(mask)));
+    const V last = V{} + __builtin_bit_cast(uint16_t, from[count - 1]);
+    return lane_numbers<uint16_t, 8>() == uint16_t(count - 1) ? last : pairs;
   }
 #endif
   V v = {};
+#ifndef __AVX2__
   __builtin_memcpy(&v, from, count * sizeof(E));
+#endif
   return v;
 }
 
@@ -132,7 +139,18 @@ RSVQA_INLINE void store_bits(E* to, V v, int count) {
   if constexpr (sizeof(V) == 64) return _mm512_mask_storeu_epi16(to, halves, __m512i(v));
   if constexpr (sizeof(V) == 32) return _mm256_mask_storeu_epi16(to, halves, __m256i(v));
 #endif
-  __builtin_memcpy(to, &v, count * sizeof(E));
+  // In pieces of fixed sizes: a call to memcpy would spill every vector register.
+  const int bytes = count * sizeof(E);
+  unrolled<5>([&](auto i) RSVQA_LAMBDA {
+    constexpr int size = 2 << i;
+    if constexpr (size >= sizeof(E) && size <= sizeof(V)) {
+      const int done = bytes & ~(2 * size - 1);
+      if (bytes & size) {
+        __builtin_memcpy(reinterpret_cast<char*>(to) + done, reinterpret_cast<char*>(&v) + done,
+                         size);
+      }
+    }
+  });
 }
 
 using Halves = VectorOf<uint16_t, kLanes<float>>::type;
