@@ -32,7 +32,7 @@ def draw(records: Records, times: Callable[[float], str], path: Path) -> None:
     right.set_xlim(1, 30 * max(rates, default=1))
     colours = [STOCK] * 4 + [FUSED] * 2
     _bars(right, [stage.name for stage in stages], rates, labels, colours[: len(stages)])
-    right.set_title("An Easy-to-Hard training step, one change at a time", loc="left")
+    right.set_title("An Easy-to-Hard step, one change at a time", loc="left")
     right.set_xlabel("questions a second (grey: possible in stock PyTorch)")
 
     figure.supxlabel(f"float32 unless marked; {records.hardware()}", fontsize=9, color="#52606d")

@@ -24,8 +24,9 @@ class Record:
     def megabytes(self, contender: str = OURS) -> float:
         return self["times"][contender]["peak_bytes"] / 1e6
 
-    def fastest(self) -> str:
-        return min(self["stock"], key=self.seconds)
+    def fastest(self, eager: bool = False) -> str:
+        forms = (form for form in self["stock"] if not (eager and form == "torch.compile"))
+        return min(forms, key=self.seconds)
 
     def gain(self, contender: str | None = None) -> float:
         return self.seconds(contender or self.fastest()) / self.seconds()
