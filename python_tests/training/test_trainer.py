@@ -13,6 +13,7 @@ from python_tests.training.cases import Table
 from rsvqa_ext import InputError, Trainer, extract, load
 from rsvqa_ext.data import write_scenes
 from rsvqa_ext.runs import Recipe, best_epoch, recipe_names
+from rsvqa_ext.training import loop
 from rsvqa_ext.training.optimiser import compute_dtype, learning_rate
 
 
@@ -65,11 +66,21 @@ def test_the_seed_decides_the_run_and_the_callers_generator_is_left_alone(whole,
     assert cases.train(tmp_path / "other", {"seed": 1}).epochs()[0].loss != whole.epochs()[0].loss
 
 
-def test_the_weights_kept_are_those_of_the_best_epoch(tmp_path):
-    epochs = cases.train(tmp_path, {"epochs": 6, "learning_rate": 1, "ramp": 1}).epochs()
-    best = max(epoch.val_accuracy for epoch in epochs)
-    assert best > epochs[-1].val_accuracy
-    assert load(tmp_path, quiet=True).evaluate(split="val").overall_accuracy == best
+def test_the_weights_kept_are_those_of_the_best_epoch(tmp_path, monkeypatch):
+    validated, measured, weights = loop._validated, [], []
+
+    def best_in_the_middle(epoch, manifest, learner, val):
+        epoch = validated(epoch, manifest, learner, val)
+        measured.append(epoch.val_accuracy)
+        weights.append({name: one.clone() for name, one in learner.model.state_dict().items()})
+        return msgspec.structs.replace(epoch, val_accuracy=[10.0, 30.0, 20.0][epoch.epoch - 1])
+
+    monkeypatch.setattr(loop, "_validated", best_in_the_middle)
+    cases.train(tmp_path)
+    kept = load(tmp_path, quiet=True)
+    torch.testing.assert_close(kept.model.state_dict(), weights[1], rtol=0, atol=0)
+    assert not weights[1]["answer.weight"].equal(weights[2]["answer.weight"])
+    assert kept.evaluate(split="val").overall_accuracy == measured[1]
 
 
 def test_metrics_have_a_line_for_each_epoch(whole):
