@@ -110,7 +110,7 @@ def map_scene(folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--backbone", default="resnet50.a1_in1k")
+    parser.add_argument("--backbone", default="vit_small_patch14_dinov2.lvd142m")
     parser.add_argument("--side", type=int, default=10_980)
     parser.add_argument("--bits", type=int, choices=WHITE, default=16)
     options = parser.parse_args()

@@ -1,6 +1,6 @@
 """What users wait for, from Python and from the command line, on generated scenes.
 
-The backbone is ResNet-50 at 256 pixels with random weights, which take the same time as trained
+The backbone is the default one with random weights, which take the same time as trained
 ones and need no network.
 """
 
@@ -16,6 +16,7 @@ from PIL import Image
 
 import rsvqa_ext
 from rsvqa_ext.data.readers.scenes import write_scenes
+from rsvqa_ext.runs import load_recipe
 
 SCENES = 120
 QUESTION = "Is there a pond?"
@@ -28,9 +29,9 @@ def table():
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
-    weights = tmp_path_factory.mktemp("backbone") / "resnet50.pth"
-    torch.save(timm.create_model("resnet50").state_dict(), weights)
-    return {"backbone_weights": str(weights), "features.size": 256, "epochs": 1, "min_updates": 1}
+    weights = tmp_path_factory.mktemp("backbone") / "weights.pth"
+    torch.save(timm.create_model(load_recipe().backbone).state_dict(), weights)
+    return {"backbone_weights": str(weights), "epochs": 1, "min_updates": 1}
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rsvqa_ext.inference import load
     from rsvqa_ext.training import Curriculum, Trainer, compare, extract
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Curriculum",
     "InputError",

@@ -12,7 +12,8 @@ from rsvqa_ext.models import (
     build_model,
 )
 
-SIZES = Sizes(map_shape=(10, 3, 4), region_width=7, words=20, answers=5)
+AMOUNTS = (None, 10, 0, None, float("inf"))
+SIZES = Sizes(map_shape=(10, 3, 4), region_width=7, words=20, answers=5, amounts=AMOUNTS)
 QUESTION = QuestionSettings(embedding=6)
 
 
@@ -41,6 +42,8 @@ EASY_TO_HARD = {
     "paper": easy2hard(readout="flatten", visual_norm=False),
     "three-crops": easy2hard(crops=3),
     "question-only": easy2hard(image=False),
+    "default": easy2hard(counter=True, mixed_gain=3.0, key_norm=True),
+    "blind-counter": easy2hard(counter=True, image=False),
 }
 JGRCAN = {"joint": jgrcan(), "grid": jgrcan(regions=False), "region": jgrcan(grid=False)}
 ALL = EASY_TO_HARD | JGRCAN

@@ -43,10 +43,12 @@ def equation_7(features, scale_x, scale_y, shift_x, shift_y):
     return torch.einsum("cuv,yu,xv->cyx", features, rows, columns)
 
 
-def guided_parts(vision, image, question):
+def guided_parts(vision, image, question, key_norm=False):
     """The map, the keys, and the two modalities added."""
     f_x = conv(vision.reduce, image)
     f_attn, v_attn = conv(vision.key, f_x), vision.guide(question)
+    if key_norm:
+        f_attn = (f_attn - f_attn.mean(0)) / (f_attn.var(0, correction=0) + 1e-5).sqrt()
     return f_x, f_attn, f_attn / f_attn.norm(dim=0) + (v_attn / v_attn.norm())[:, None, None]
 
 
@@ -65,8 +67,8 @@ def thetas(cst, mixed):
 def visual_vector(settings, vision, image, question):
     if not (settings.cga or settings.cst):
         return vision.output(read_out(settings, vision, conv(vision.reduce, image)))
-    f_x, f_attn, mixed = guided_parts(vision, image, question)
-    cga, cst, parts = vision.cga, vision.cst, []
+    f_x, f_attn, mixed = guided_parts(vision, image, question, settings.key_norm)
+    cga, cst, parts, mixed = vision.cga, vision.cst, [], settings.mixed_gain * mixed
     if settings.cga:
         attended = attention(cga, f_attn, mixed) @ conv(cga.value, f_x).flatten(1).T  # equation 3
         parts.append(read_out(settings, cga, attended.T.reshape(f_x.shape) + f_x))
@@ -75,16 +77,40 @@ def visual_vector(settings, vision, image, question):
     return vision.output(torch.cat(parts))
 
 
+def counted(counter, tokens, image):
+    """One phrase, one cell and one bin at a time."""
+    words = 0.3 * counter.words.weight[tokens]
+    cut, counts = (words @ counter.cut.weight[0]).softmax(0), []
+    before = sum(chance * words[:place].sum(0) for place, chance in enumerate(cut))
+    for phrase in map(counter.phrase, (before, words.sum(0) - before)):
+        density = torch.ones(1)
+        if counter.density is not None:
+            cells = [
+                (x - x.mean()) / (x.var(correction=0) + 1e-5).sqrt() for x in image.flatten(1).T
+            ]
+            wanted = counter.density.select(phrase) @ counter.density.detect.weight
+            density = torch.stack([(0.1 / math.sqrt(32) * wanted @ cell).exp() for cell in cells])
+        counts.append(counter.usual(phrase)[0] + density.mean().log())
+    first, second = counts
+    bins = [(n - edge).tanh() for n in (first, second, second - first) for edge in counter.edges]
+    bins = torch.stack([*bins, torch.ones_like(first)])
+    weight = counter.answer.weight.unflatten(1, (-1, len(bins)))
+    logits = torch.einsum("aob,o,b->a", weight, counter.operations(words.sum(0)).tanh(), bins)
+    ten = 4 * math.log(11) / math.log(10_001) - 2
+    return logits + second * torch.tensor([0, ten, -2, 0, 2])
+
+
 def transcription(settings, model, batch, n):
-    question = encode(model.encoder, batch.tokens[n, : batch.lengths[n]])
+    tokens, image = batch.tokens[n, : batch.lengths[n]], batch.maps[batch.index[n]]
+    question = encode(model.encoder, tokens)
     fused = model.language(question).tanh()
     if settings.image:
-        image = batch.maps[batch.index[n]]
         visual = visual_vector(settings, model.vision, image, question)
         if settings.visual_norm:
             visual = (visual - visual.mean()) / (visual.var(correction=0) + 1e-5).sqrt()
         fused = fused * visual.tanh()
-    return model.answer(model.hidden[1](fused).tanh())
+    logits = model.answer(model.hidden[1](fused).tanh())
+    return (logits + counted(model.counter, tokens, image)) / 2 if settings.counter else logits
 
 
 @pytest.mark.parametrize("name", cases.EASY_TO_HARD)
@@ -109,6 +135,21 @@ def test_the_explanation_is_the_attention_received_and_the_corners_of_the_crops(
         for box, theta in zip(explanation.crops[n], thetas(model.vision.cst, mixed), strict=True):
             corners = torch.stack([theta[2:] - theta[:2], theta[2:] + theta[:2]])
             torch.testing.assert_close(box, (corners.sort(0).values.flatten() + 1) / 2)
+
+
+def test_each_opinion_has_its_own_weights_and_the_answer_is_their_mean():
+    model, batch = cases.stirred_model(cases.ALL["default"]), cases.random_batch()
+    opinions = model(batch, apart=True)
+    torch.testing.assert_close(opinions.mean(0), model(batch))
+    opinions[1].sum().backward()
+    for name, weight in model.named_parameters():
+        assert bool(weight.grad.any()) == name.startswith("counter."), name
+
+
+@pytest.mark.parametrize("amounts", [(), (None,) * 5, (None, 3, None, None, None)])
+def test_fewer_than_two_amounts_have_no_order(amounts):
+    sizes = Sizes(map_shape=(4, 2, 2), words=5, answers=5, amounts=amounts)
+    assert build_model(cases.ALL["default"], sizes).counter.order.tolist() == [0] * 5
 
 
 def test_crops_start_apart_and_inside_the_map():

@@ -16,7 +16,7 @@ from rsvqa_ext import ops
 from rsvqa_ext.models import Batch, ModelSettings, build_model
 from rsvqa_ext.models.gru import GruEncoder
 
-MAIN = ["both-mean", "both-flatten", "joint"]
+MAIN = ["both-mean", "both-flatten", "default", "joint"]
 
 
 def alone(batch, n):
@@ -101,7 +101,12 @@ def test_bfloat16_autocast_is_close_and_reaches_every_weight(name):
 
 
 @pytest.mark.parametrize(
-    "build", [cases.easy2hard, partial(cases.easy2hard, readout="flatten"), cases.jgrcan]
+    "build",
+    [
+        partial(cases.easy2hard, counter=True),
+        partial(cases.easy2hard, readout="flatten"),
+        cases.jgrcan,
+    ],
 )
 def test_a_step_reads_no_value_on_the_host(build, monkeypatch):
     """As a CUDA graph requires. Fake tensors have no values, so any such read raises."""

@@ -58,8 +58,8 @@ def test_a_missing_file_is_named(run, removed, message):
 
 
 def test_a_later_format_asks_for_an_upgrade(run):
-    (run / "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match=r"format 2.*upgrade"):
+    (run / "run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match=r"format 99.*upgrade"):
         load(run)
 
 

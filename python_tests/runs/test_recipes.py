@@ -43,6 +43,15 @@ def test_the_papers_recipe_has_the_papers_numbers(name, epochs, batch):
     assert (recipe.warmup, recipe.curriculum.threshold, recipe.clip_norm) == (15, 0.6, None)
     model = recipe.model.easy2hard
     assert (model.channels, model.gru, model.fusion, model.hidden) == (256, 2400, 1200, 256)
+    assert (recipe.views, recipe.features.grid) == (1, None)
+    assert model.mixed_gain == 1
+    assert not any([model.counter, model.key_norm, model.visual_norm])
+
+
+def test_a_file_unsets_with_none_only_what_can_be_unset(tmp_path):
+    (file := tmp_path / "mine.toml").write_text('features.grid = "none"\nanswer_bins = "none"')
+    assert load_recipe().features.grid is not None
+    assert (load_recipe(file).features.grid, load_recipe(file).answer_bins) == (None, "none")
 
 
 @pytest.mark.parametrize(("epochs", "warmup"), [(1, 1), (39, 1), (40, 2), (300, 15)])

@@ -14,6 +14,7 @@ TINY = {
     "scenes": 12,
     "backbone": "tiny",
     "features.size": 64,
+    "features.grid": 2,
     "epochs": 3,
     "batch_size": 50,
     "min_updates": 1,

@@ -25,8 +25,8 @@ def test_on_generated_scenes_it_beats_the_question_alone_by_15_points(tmp_path, 
 
 @pytest.mark.network
 @pytest.mark.release
-def test_on_rsvqa_lr_it_reaches_84_5_and_needs_the_right_image(tmp_path, real_data):
+def test_on_rsvqa_lr_it_reaches_86_and_needs_the_right_image(tmp_path, real_data):
     result = validate(tmp_path, real_data / "rsvqa-lr")
     assert result.questions == 10_005
-    assert result.overall_accuracy >= 84.5
+    assert result.overall_accuracy >= 86
     assert result.overall_accuracy >= result.shuffled_image_accuracy + 2

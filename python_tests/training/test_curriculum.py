@@ -3,9 +3,11 @@ import math
 import pytest
 import torch
 
+from python_tests.training import cases
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.ops import weighted_cross_entropy
 from rsvqa_ext.training import Curriculum
+from rsvqa_ext.training.learner import Learner
 
 
 def after(epochs, losses, *, warmup=15):
@@ -102,3 +104,18 @@ def test_state_dict_restores_the_schedule():
 def test_bad_settings_are_named(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         Curriculum(torch.ones(2), **setting)
+
+
+def test_the_age_lies_above_every_opinions_loss_once_the_pace_passes_one(tmp_path, monkeypatch):
+    """An age from their mean would shut the worse opinion out of its mistakes for good."""
+    records, accumulate = [], Learner.accumulate
+
+    def recorded(*arguments):
+        records.append(accumulate(*arguments))
+        return records[-1]
+
+    monkeypatch.setattr(Learner, "accumulate", recorded)
+    epochs = cases.train(tmp_path, {"epochs": 7, "batch_size": 1000}).epochs()
+    losses = records[5][0]
+    assert losses.shape[0] == 2
+    assert epochs[6].age == pytest.approx(losses.min() + 1.1 * (losses.max() - losses.min()))

@@ -42,7 +42,7 @@ def test_padding_leaves_few_shapes_to_capture(tmp_path):
     settings = {"scenes": 30, "cuda_graph": True, "questions_per_image": 5, "val_split": None}
     cases.train(tmp_path, settings, model=Watched)
     assert shapes
-    assert shapes <= {(images, 50, words) for images in (8, 16) for words in (8, 16)}
+    assert shapes <= {(images, 50, words) for images in (8, 16, 32) for words in (8, 16)}
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -64,7 +64,7 @@ def test_a_pass_reads_nothing_back_from_the_device(tmp_path, monkeypatch):
         learner.feed.device = meta
         learner.feed.hold()
         learner = Learner(learner.model.to(meta), manifest, learner.feed, Processes(meta))
-        assert learner.accumulate(Share(np.arange(7), 7, last=True)).shape == (2, 7)
+        assert learner.accumulate(Share(np.arange(7), 7, last=True)).shape == (2, 1, 7)
         gradients.append(learner.model.logits.grad)
 
     monkeypatch.setattr(trainer, "train_to_end", one_pass)

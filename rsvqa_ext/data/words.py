@@ -18,11 +18,16 @@ _FIRST_WORD = 2
 _WORD = re.compile(r"[^\W_]+|[<>=%]")
 
 
-def split_words(question: str) -> list[str]:
+def find_words(text: str) -> list[str]:
     """Lower-case words, numbers and the signs < > = %. Other punctuation is dropped."""
+    return _WORD.findall(unicodedata.normalize("NFKC", text).lower())
+
+
+def split_words(question: str) -> list[str]:
+    """A question's words, of which it must have at least one and not too many."""
     if not isinstance(question, str):  # such as a data frame's NaN
         raise InputError(f"the question {question!r} is not text; write one out")
-    words: list[str] = _WORD.findall(unicodedata.normalize("NFKC", question).lower())
+    words = find_words(question)
     if not words:
         raise InputError(f"the question {question[:40]!r} has no words; write one out")
     if len(words) > MAX_WORDS:

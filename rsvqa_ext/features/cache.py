@@ -5,7 +5,6 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import filelock
@@ -13,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rsvqa_ext.data import Pixels, cache_folder, image_digests, read_picture
+from rsvqa_ext.data import Picture, Pixels, cache_folder, image_digests, read_picture
+from rsvqa_ext.data.views import view_of
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.features.digests import digest
 from rsvqa_ext.features.extractor import Extractor
@@ -24,6 +24,8 @@ VERSION = 1  # Raise it whenever the same file and settings would give other fea
 # A chunk is what one process claims, what one shard holds, and the most that a kill can lose.
 CHUNK_IMAGES = 64
 CHUNK_BYTES = 64 << 20
+
+Source = tuple[Path, int]  # an image, and which view of it
 
 
 class FeatureCache:
@@ -38,12 +40,17 @@ class FeatureCache:
         paths: Sequence[str | os.PathLike[str]],
         pixels: Pixels | None = None,
         progress: Callable[[int, int], None] | None = None,
+        views: int = 1,
     ) -> None:
-        """`progress` is called with the number of missing images that are done, and their total."""
+        """`progress` is called with the number of missing images that are done, and their total.
+
+        With more `views`, all the paths follow again for each further flip or turn.
+        """
         self._extractor, self._pixels = extractor, pixels or Pixels()
-        files = [Path(path) for path in paths]
-        self._keys = self._keys_of(files)
-        self._paths = dict(zip(self._keys, files, strict=True))
+        self.views = views
+        sources = [(Path(path), view) for view in range(views) for path in paths]
+        self._keys = self._keys_of(sources)
+        self._sources = dict(zip(self._keys, sources, strict=True))
         self.folder = cache_folder() / "features" / digest(VERSION, extractor.key, self._pixels)
         self.extracted = 0  # by this process
         self._shards = Shards(self.folder, self._keys)
@@ -65,9 +72,15 @@ class FeatureCache:
         """The features of one or more images, by their positions in `paths`, on the CPU."""
         return self._shards.read([self._keys[number] for number in np.asarray(numbers).tolist()])
 
-    def _keys_of(self, paths: list[Path]) -> list[str]:
+    def _keys_of(self, sources: list[Source]) -> list[str]:
+        paths = list(dict.fromkeys(path for path, _ in sources))
         versions = self._extractor.region_versions(paths)
-        return list(map(digest, image_digests(paths), versions))
+        keys = dict(zip(paths, map(digest, image_digests(paths), versions), strict=True))
+        return [digest(keys[path], view) if view else keys[path] for path, view in sources]
+
+    def _picture(self, source: Source) -> Picture:
+        path, view = source
+        return view_of(read_picture(path, self._pixels), view)
 
     def _check_room(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -76,11 +89,11 @@ class FeatureCache:
             raise InputError(
                 f"the features of {count:,} images need {needed / 1e6:,.0f} MB, and "
                 f"{cache_folder()} has {free / 1e6:,.0f} MB free; free some space, set RSVQA_CACHE "
-                "to another folder, or lower features.size or features.grid"
+                "to another folder, or lower views, features.size or features.grid"
             )
 
     def _fill(self, progress: Callable[[int, int], None]) -> None:
-        missing, keys = self._shards.missing, list(self._paths)
+        missing, keys = self._shards.missing, list(self._sources)
         step = min(CHUNK_IMAGES, max(1, CHUNK_BYTES // self._extractor.bytes_per_image))
         # Chunks are cut from all the images, so that processes agree on them whenever they start.
         chunks = deque((keys[start : start + step], False) for start in range(0, len(keys), step))
@@ -102,10 +115,9 @@ class FeatureCache:
             self._shards.refresh()
             if not (keys := [key for key in chunk if key in self._shards.missing]):
                 return
-            paths = [self._paths[key] for key in keys]
-            read = partial(read_picture, pixels=self._pixels)
-            features = self._extractor.extract_from(paths, read)
-            for path, before, after in zip(paths, keys, self._keys_of(paths), strict=True):
+            sources = [self._sources[key] for key in keys]
+            features = self._extractor.extract_from(sources, self._picture)
+            for (path, _), before, after in zip(sources, keys, self._keys_of(sources), strict=True):
                 if before != after:
                     raise InputError(f"{path} changed while it was being read; start again")
             self._shards.add(keys, features, claim.with_suffix(".partial"))

@@ -64,6 +64,7 @@ class Extractor:
             network = load_backbone(backbone, checkpoint, _size(settings, sample))
         source = _region_source(settings, torch.device(device))
         channels, height, width = _map_shape(backbone, network)
+        grid = settings.grid or max(height, width)
         region_width = source.width if isinstance(source, StoredRegions) else channels
         spec = FeatureSpec(
             backbone=backbone,
@@ -74,7 +75,7 @@ class Extractor:
             size=network.size,
             mean=settings.mean or network.mean,
             std=settings.std or network.std,
-            map_shape=(channels, settings.grid or height, settings.grid or width),
+            map_shape=(channels, min(height, grid), min(width, grid)),
             region_width=None if source is None else region_width,
         )
         extractor = cls(spec, device)
@@ -135,8 +136,8 @@ class Extractor:
                     "features.mean and features.std"
                 )
             regions = self._regions(pictures, maps)
-        if spec.settings.grid is not None:
-            maps = F.adaptive_avg_pool2d(maps, spec.settings.grid)
+        if maps.shape[1:] != spec.map_shape:
+            maps = F.adaptive_avg_pool2d(maps, spec.map_shape[1:])
         return Features(maps.contiguous(memory_format=torch.channels_last).cpu(), *regions)
 
     def _regions(self, pictures: Sequence[Picture], maps: Tensor) -> tuple[Tensor, ...]:

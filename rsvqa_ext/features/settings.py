@@ -14,7 +14,7 @@ class FeatureSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
 
     # The side that pictures are resized to; "native" keeps the first training image's.
     size: Annotated[int, msgspec.Meta(ge=16, le=MAX_SIZE)] | Literal["native"] = 256
-    grid: Annotated[int, msgspec.Meta(ge=1)] | None = None  # the side that maps are pooled to
+    grid: Annotated[int, msgspec.Meta(ge=1)] | None = None  # larger maps are pooled to this side
     mean: tuple[float, float, float] | None = (
         None  # RGB, of values from 0 to 1; else the backbone's
     )

@@ -22,11 +22,11 @@ WORD_STEP = 8
 
 
 def cache_features(
-    extractor: Extractor, questions: Questions, pixels: Pixels, reporter: Reporter
+    extractor: Extractor, questions: Questions, pixels: Pixels, reporter: Reporter, views: int = 1
 ) -> FeatureCache:
     """The features of the questions' images, with a bar while missing ones are extracted."""
     with reporter.bar("Extracting features") as advance:
-        return FeatureCache(extractor, questions.images, pixels, advance)
+        return FeatureCache(extractor, questions.images, pixels, advance, views)
 
 
 class Feed:
@@ -56,9 +56,15 @@ class Feed:
         steps = np.array_split(np.arange(len(self.cache)), math.ceil(len(self.cache) / HOLD_STEP))
         self._held = Features.concatenate([self.cache.read(step).to(self.device) for step in steps])
 
-    def batch(self, rows: Rows, dtype: torch.dtype, *, few_shapes: bool = False) -> Batch:
-        """With `few_shapes`, unused images and positions round those two sizes up."""
-        images, index = np.unique(self.image[rows], return_inverse=True)
+    def batch(
+        self, rows: Rows, dtype: torch.dtype, *, views: Rows | int = 0, few_shapes: bool = False
+    ) -> Batch:
+        """Each question is shown its one of `views`, which the cache must hold.
+
+        With `few_shapes`, unused images and positions round those two sizes up.
+        """
+        shown = self.image[rows] + views * len(self.questions.images)
+        images, index = np.unique(shown, return_inverse=True)
         lengths = self.lengths[rows]
         width = int(lengths.max())
         if few_shapes:

@@ -38,4 +38,5 @@ class Sizes(msgspec.Struct, frozen=True, kw_only=True):
     region_width: int | None = None  # None without region features
     words: int  # every token is below this
     answers: int
+    amounts: tuple[float | None, ...] = ()  # of each answer that is a number or a bin of numbers
     text_encoder: dict[str, Any] | None = None  # a Hugging Face configuration, if one is used

@@ -17,10 +17,12 @@ START_OFFSET = 0.35
 class SpatialTransformer(nn.Module):
     """CST: the question chooses a few crops of the map (Yuan et al. 2022, eq. 4 to 7)."""
 
-    def __init__(self, map_shape: tuple[int, int, int], crops: int, readout: Readout) -> None:
+    def __init__(
+        self, map_shape: tuple[int, int, int], crops: int, readout: Readout, gain: float
+    ) -> None:
         super().__init__()
         channels, height, width = map_shape
-        self.map_size = (height, width)
+        self.map_size, self.gain = (height, width), gain
         self.weight = nn.Parameter(torch.zeros(crops, 4, height * width, channels // crops))
         self.bias = nn.Parameter(_starting_crops(crops))
         self.readout = readout
@@ -30,7 +32,7 @@ class SpatialTransformer(nn.Module):
         """Each crop's affine map, (questions, crops, 2, 3): equations 4 to 6."""
         # A mean over the locations, not a sum. Adam moves all the weights alike at first, and one
         # step would throw a crop off the map, from where no gradient brings it back.
-        weight = self.weight / keys.shape[1]
+        weight = self.weight * (self.gain / keys.shape[1])
         located = ops.locate_crops(keys, guide, weight, self.bias, index=index)
         scale, shift = located.split(2, dim=2)
         return torch.cat([torch.diag_embed(scale), shift[..., None]], dim=3)

@@ -165,7 +165,8 @@ class Run:
                 path.unlink(missing_ok=True)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        self._write(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        encoded = msgspec.json.encode(msgspec.structs.replace(manifest, format=FORMAT))
+        self._write(MANIFEST, msgspec.json.format(encoded) + b"\n")
 
     def save(self, state: State) -> None:
         """Commit an epoch. If this is cut short, the old state or the new one is whole."""

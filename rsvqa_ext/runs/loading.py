@@ -113,7 +113,9 @@ def _ancestry(source: str | Path) -> list[tuple[Path, dict[str, Any]]]:
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise InputError(f"{path}: not a TOML file in UTF-8: {error}") from None
         base = str(table.pop("base", DEFAULT_RECIPE))
-        layers[path] = _anchor(_known(flatten(table), f"{path}: "), path.parent)
+        layer = _known(flatten(table), f"{path}: ")
+        unset = {key: _parse("none", _fields()[key]) for key in layer if layer[key] == "none"}
+        layers[path] = _anchor(layer | unset, path.parent)  # TOML has no null
         if path == BUILT_IN / f"{DEFAULT_RECIPE}.toml":
             return list(layers.items())
         path = _locate(base, path.parent)

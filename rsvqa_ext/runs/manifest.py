@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from torch import nn
 
 from rsvqa_ext.data import ImageSummary, Task, Vocabulary
+from rsvqa_ext.data.answers import amount_rank
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.features import FeatureSpec, TextEncoder
 from rsvqa_ext.models import ModelFactory, Sizes, build_model
 from rsvqa_ext.runs.recipe import Recipe
 
-FORMAT = 1  # Raise it with any change that an earlier release would misread.
+FORMAT = 2  # Raise it with any change that an earlier release would misread.
 VQA_V2_WORDS = 14  # as in the JGRCAN paper and in MCAN
 
 
@@ -51,6 +52,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             region_width=self.features.region_width,
             words=len(self.vocabulary) if text is None else text.words,
             answers=len(self.answers),
+            amounts=tuple(map(amount_rank, self.answers)),
             text_encoder=None if text is None else text.config,
         )
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from rsvqa_ext.data import DataSettings, Pixels
+from rsvqa_ext.data import DataSettings, Pixels, Questions
+from rsvqa_ext.data.views import VIEWS, automatic_views
 from rsvqa_ext.features import FeatureSettings
 from rsvqa_ext.models import ModelSettings
 
@@ -37,6 +38,7 @@ class Recipe(DataSettings, frozen=True, kw_only=True, forbid_unknown_fields=True
     max_words: Count | None = None  # longer questions are cut; by default only VQA-v2's, to 14
     bands: tuple[int, ...] | None = None
     range: tuple[float, float] | None = None
+    views: Annotated[int, Meta(ge=1, le=VIEWS)] | Literal["auto"] = 1  # flips and turns to train on
     backbone: str = "resnet50.a1_in1k"
     backbone_weights: str | None = None
     start_from: str | None = None  # another run, whose best weights this one starts with
@@ -64,8 +66,16 @@ class Recipe(DataSettings, frozen=True, kw_only=True, forbid_unknown_fields=True
         Pixels(self.bands, self.range)  # which checks them
         if len(set(self.train_splits)) < len(self.train_splits):
             raise ValueError(f"train_splits names a split twice: {', '.join(self.train_splits)}")
+        if self.features.regions == "files" and self.views not in (1, "auto"):
+            raise ValueError("regions from files cannot be flipped or turned; set views to 1")
         if self.fold > (self.folds or 1):
             raise ValueError(f"there is no fold {self.fold}; set folds to the number of folds")
+
+    def views_of(self, training: Questions) -> int:
+        """How many views of each training image there are, the image itself included."""
+        if self.views != "auto":
+            return self.views
+        return 1 if self.features.regions == "files" else automatic_views(training)
 
     @property
     def pixels(self) -> Pixels:

@@ -41,6 +41,15 @@ def plan_epoch(image: Rows, size: int, per_image: int, rng: np.random.Generator)
     return np.array_split(order, math.ceil(len(order) / size))
 
 
+def draw_views(image: Rows, updates: list[Rows], views: int, rng: np.random.Generator) -> Rows:
+    """A view for each question. In an update an image has one, so that its questions share it."""
+    drawn = np.zeros_like(image)
+    for rows in updates:
+        images, index = np.unique(image[rows], return_inverse=True)
+        drawn[rows] = rng.integers(views, size=len(images))[index]
+    return drawn
+
+
 def share_out(updates: list[Rows], passes: int, rank: int, processes: int) -> list[Share]:
     """One process's passes. Every process gets equally many, so that none waits for ever."""
     return [

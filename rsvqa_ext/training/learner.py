@@ -14,14 +14,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from rsvqa_ext.data.views import names_direction
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.inference.devices import send
 from rsvqa_ext.inference.feed import Feed
 from rsvqa_ext.inference.progress import Advance
 from rsvqa_ext.inference.scores import Scores
-from rsvqa_ext.models import Batch
+from rsvqa_ext.models import Batch, EasyToHard
 from rsvqa_ext.runs import Manifest
-from rsvqa_ext.training.batches import Share, batch_shape, plan_epoch, share_out
+from rsvqa_ext.training.batches import Share, batch_shape, draw_views, plan_epoch, share_out
 from rsvqa_ext.training.curriculum import Curriculum
 from rsvqa_ext.training.graphs import Replayed, Tensors
 from rsvqa_ext.training.loss import Loss
@@ -30,7 +31,10 @@ from rsvqa_ext.training.processes import Processes
 
 
 class Outcome(NamedTuple):
-    """An epoch's unweighted loss and weight for each training question, over all processes."""
+    """An epoch's unweighted loss and weight for each training question, over all processes.
+
+    Where the model has several opinions, these are their means.
+    """
 
     losses: Scores
     weights: Scores
@@ -50,7 +54,11 @@ class Learner:
         self.loss = Loss(manifest, feed.questions, processes.device)
         self.curriculum = _curriculum(manifest, feed)
         self.batch_size, self._per_image = batch_shape(recipe, len(feed))
+        self._views = np.zeros_like(feed.image)  # each question's, in this epoch
+        self._turns = ~names_direction(feed.questions) if feed.cache.views > 1 else None
         self._forward = model
+        # Each of a model's opinions has its own loss, and by that its own weights.
+        self._opinions = 2 if type(model) is EasyToHard and model.counter is not None else 1
         if processes.count > 1:
             unsure = manifest.own_model is not None
             self._forward = DistributedDataParallel(model, find_unused_parameters=unsure)
@@ -78,20 +86,23 @@ class Learner:
         order = np.random.default_rng([recipe.seed, epoch])
         updates = plan_epoch(self.feed.image, self.batch_size, self._per_image, order)
         torch.manual_seed(int(order.integers(2**31)) + processes.rank)
+        if self._turns is not None:
+            drawn = draw_views(self.feed.image, updates, self.feed.cache.views, order)
+            self._views = drawn * self._turns
         shares = share_out(updates, recipe.accumulation, processes.rank, processes.count)
         rows = np.concatenate([share.rows for share in shares])
-        record = torch.empty(2, len(rows), device=processes.device)  # losses and weights
+        record = torch.empty(2, self._opinions, len(rows), device=processes.device)
         self._forward.train()
         done, step = 0, epoch * len(updates)
         for share in shares:
-            record[:, done : done + len(share.rows)] = self.accumulate(share)
+            record[..., done : done + len(share.rows)] = self.accumulate(share)
             done += len(share.rows)
             if share.last:
                 self.optimiser.step(step, recipe.epochs * len(updates))
                 step += 1
                 advance(step, recipe.epochs * len(updates))
         everyone = torch.zeros(2, len(self.feed))
-        everyone[:, rows] = record.cpu()
+        everyone[:, rows] = record.mean(1).cpu()
         losses, weights = processes.sum(everyone).double().numpy()
         age = float(self.curriculum.age) if self.curriculum else math.inf
         if self.curriculum:
@@ -100,17 +111,21 @@ class Learner:
         return Outcome(losses, weights, age if age < math.inf else None)
 
     def accumulate(self, share: Share) -> Tensor:
-        """Add a pass's part of the update's gradient. Returns its (2, questions) record."""
+        """Add a pass's part of the update's gradient.
+
+        Returns its losses and weights: (2, opinions, questions).
+        """
         real = len(share.rows)
         # A process with no question still takes part in averaging the gradients.
         rows = np.resize(share.rows, self.padded_to or max(real, 1))
-        batch = self.feed.batch(rows, self.dtype, few_shapes=self.padded_to is not None)
+        padded = self.padded_to is not None
+        batch = self.feed.batch(rows, self.dtype, views=self._views[rows], few_shapes=padded)
         inputs = {name: tensor for name, tensor in vars(batch).items() if tensor is not None}
         counts = np.array([real, share.total])
         inputs["rows"], inputs["counts"] = send(self.processes.device, rows, counts)
         local = not share.last and self.processes.count > 1
         with self._forward.no_sync() if local else nullcontext():  # type: ignore[operator]
-            return self._pass(inputs)[:, :real]
+            return self._pass(inputs)[..., :real]
 
     def _backward(self, inputs: Tensors) -> Tensor:
         batch = dict(inputs)
@@ -120,12 +135,19 @@ class Learner:
         if self.curriculum:
             weight, age = weight * self.curriculum.weights[rows], self.curriculum.age
         with self._autocast():
-            logits = self._forward(Batch(**batch))
-        loss, losses, weights = self.loss(logits, rows, weight, age)
+            logits = self._logits(Batch(**batch))
+        times = self._opinions
+        loss, losses, weights = self.loss(logits, rows.repeat(times), weight.repeat(times), age)
         # From the mean over this pass to its part of the mean over the update, however that is
         # cut up or padded. DistributedDataParallel divides by the number of processes.
         self.optimiser.backward(loss * (len(rows) * self.processes.count / total))
-        return torch.stack([losses, weights])
+        return torch.stack([losses, weights]).view(2, times, -1)
+
+    def _logits(self, batch: Batch) -> Tensor:
+        """One opinion's rows after another's."""
+        apart = self._opinions > 1
+        logits: Tensor = self._forward(batch, apart=True) if apart else self._forward(batch)
+        return logits.flatten(0, 1) if apart else logits
 
     def _autocast(self) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:

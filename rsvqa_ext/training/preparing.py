@@ -158,4 +158,15 @@ def extract(
     questions = dataset.split(split, answered=False)
     reporter.note(*summarise_pictures(sample_pictures(questions.images, resolved.pixels)).remarks())
     extractor = new_extractor(resolved, questions, own_device(choose_device(device)))
-    return cache_features(extractor, questions, resolved.pixels, reporter)
+    cache = cache_features(extractor, questions, resolved.pixels, reporter)
+    if split in ("all", *resolved.train_splits) and (train := _training(dataset, resolved)):
+        cache_features(extractor, train, resolved.pixels, reporter, resolved.views_of(train))
+    return cache
+
+
+def _training(dataset: Dataset, recipe: Recipe) -> Questions | None:
+    """None for data that can only be asked about, such as a table without answers."""
+    try:
+        return Material.read(dataset, recipe).train
+    except InputError:
+        return None

@@ -134,9 +134,10 @@ def _feeds(
     processes: Processes,
     reporter: Reporter,
 ) -> list[Feed]:
-    feeds = []
+    recipe, feeds = manifest.recipe, []
     for questions in material.parts:
-        cache = cache_features(extractor, questions, manifest.recipe.pixels, reporter)
+        views = recipe.views_of(questions) if questions is material.train else 1
+        cache = cache_features(extractor, questions, recipe.pixels, reporter, views)
         feeds.append(feed := Feed(manifest, questions, cache, processes.device))
         if feed.fits_device():
             feed.hold()
