@@ -6,14 +6,16 @@ import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from torch import nn
 
 from python_tests.features import cases
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.features import Extractor, FeatureCache
-from rsvqa_ext.features.backbones import prepare
+from rsvqa_ext.features.backbones import load_backbone, prepare
 from rsvqa_ext.features.batch_norm import fold_batch_norms
 from rsvqa_ext.features.convolutions import Winograd
+from rsvqa_ext.features.digests import weights_digest
 from rsvqa_ext.features.residual_blocks import FusedBlock
 from rsvqa_ext.runs import load_recipe
 
@@ -129,6 +131,19 @@ def test_patch_tokens_become_a_map_at_the_nearest_whole_patches(tmp_path):
 def test_a_transformer_takes_a_size_that_it_was_not_saved_at(tmp_path):
     saved(tmp_path / "w.pth", "test_vit")
     assert maps(cases.extractor("test_vit", tmp_path / "w.pth", size=96)).shape == (1, 64, 6, 6)
+
+
+def test_a_transformers_identity_is_of_its_saved_positions_and_not_the_resampled(tmp_path):
+    """Resampling rounds differently on another processor, where the run must still answer."""
+    model = saved(path := tmp_path / "w.pth", "test_vit")
+    extractor = cases.extractor("test_vit", path, size=96)
+    assert cases.extractor("test_vit", path, size=64).spec.weights == extractor.spec.weights
+    in_format_1 = weights_digest(load_backbone("test_vit", path, (96, 96)))
+    old = Extractor(replace(extractor.spec, weights=in_format_1))
+    assert torch.equal(maps(old), maps(extractor))
+    assert extractor.has_weights(in_format_1)
+    torch.save(model.state_dict() | {"pos_embed": model.pos_embed + 1}, path)
+    assert not cases.extractor("test_vit", path, size=96).has_weights(extractor.spec.weights)
 
 
 def test_a_network_that_puts_channels_last_gives_the_same_layout(tmp_path):

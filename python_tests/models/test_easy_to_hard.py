@@ -149,7 +149,17 @@ def test_each_opinion_has_its_own_weights_and_the_answer_is_their_mean():
 @pytest.mark.parametrize("amounts", [(), (None,) * 5, (None, 3, None, None, None)])
 def test_fewer_than_two_amounts_have_no_order(amounts):
     sizes = Sizes(map_shape=(4, 2, 2), words=5, answers=5, amounts=amounts)
-    assert build_model(cases.ALL["default"], sizes).counter.order.tolist() == [0] * 5
+    assert build_model(cases.ALL["default"], sizes).counter.order().tolist() == [0] * 5
+
+
+def test_a_new_amount_leaves_the_order_of_the_old_ones():
+    def order(*amounts):
+        sizes = Sizes(map_shape=(4, 2, 2), words=5, answers=len(amounts), amounts=amounts)
+        return build_model(cases.ALL["default"], sizes).counter.order
+
+    old, new = order(0, 1, 3), order(0, 1, 3, 50)
+    new.load_state_dict(old.state_dict())
+    assert new().tolist() == pytest.approx([-2, 0, 2, 4], abs=1e-6)
 
 
 def test_crops_start_apart_and_inside_the_map():

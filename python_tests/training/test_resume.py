@@ -204,3 +204,13 @@ def test_the_data_may_move_but_not_change(whole, tmp_path, monkeypatch):
     image.write_bytes(original)
     cases.assert_identical(resume(tmp_path / "run", table), whole)
     assert Run(tmp_path / "run").manifest().data.path == str(table)
+
+
+def test_settings_of_the_other_architecture_do_not_stop_a_resume(tmp_path):
+    cases.train(tmp_path, {"epochs": 1, "model.easy2hard.counter": False}, recipe="jgrcan")
+    assert len(cases.train(tmp_path, recipe="jgrcan", resume=True).epochs()) == 3
+
+
+def test_a_start_from_weights_that_had_another_gain_is_refused(whole, tmp_path):
+    with pytest.raises(InputError, match=r"has model\.easy2hard\.mixed_gain = 8"):
+        cases.train(tmp_path, {"start_from": whole.path, "model.easy2hard.mixed_gain": 1})

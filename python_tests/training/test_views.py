@@ -1,5 +1,7 @@
 """Training on flipped and turned pictures, except where that could change the answer."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,9 @@ from rsvqa_ext.errors import InputError
 from rsvqa_ext.features import Extractor, FeatureCache
 from rsvqa_ext.runs import load_recipe
 from rsvqa_ext.training.batches import draw_views, plan_epoch
+from rsvqa_ext.training.preparing import Material
+
+FILES = {"features.regions": "files", "features.region_files": "boxes.tsv"}
 
 
 def questions(*pairs, images=1):
@@ -54,6 +59,8 @@ def test_the_views_are_the_picture_and_pillows_seven_transpositions(height, widt
         ("Does the road run diagonally?", "no", True),
         ("What is at 3 o'clock?", "a pond", True),
         ("How does the runway lie?", "Horizontal", True),
+        ("Which way does the ship point?", "NNE", True),
+        ("How does the ship lie?", "W", True),
         ("In which corner is the pond?", "NW", True),
         ("Is there a road next to a building?", "yes", False),
         ("How many desktops and uplands are there?", "?", False),
@@ -78,11 +85,25 @@ def test_auto_is_for_small_english_data_sets(question, images, views):
     assert automatic_views(questions((question, "1"), images=images)) == views
 
 
-def test_regions_from_files_are_never_turned():
-    files = {"features.regions": "files", "features.region_files": "boxes.tsv"}
-    assert load_recipe("jgrcan", files).views_of(questions(("Is there a pond?", "no"))) == 1
+@pytest.mark.parametrize(
+    ("data", "recipe", "settings", "views"),
+    [
+        ("table", "jgrcan", {}, 8),
+        ("table", "jgrcan", FILES, 1),
+        ("table", "question-only", {}, 1),
+        ("table", "easy2hard", {"features.size": "native"}, 4),
+        ("vqa-v2", "easy2hard", {}, 1),
+        ("vqa-v2", "easy2hard", {"views": 2}, 2),
+    ],
+)
+def test_auto_takes_no_view_that_would_mislead_or_go_unseen(data, recipe, settings, views):
+    material = Material(SimpleNamespace(name=data), questions(("Is there a pond?", "no")), None)
+    assert material.views(load_recipe(recipe, settings)) == views
+
+
+def test_regions_from_files_cannot_be_turned():
     with pytest.raises(InputError, match="set views to 1"):
-        load_recipe("jgrcan", files | {"views": 2})
+        load_recipe("jgrcan", FILES | {"views": 2})
 
 
 def test_a_cached_view_is_the_features_of_the_turned_file(tmp_path):

@@ -18,7 +18,8 @@ _DIRECTION = re.compile(
     r"(north|south|east|west|left|right|top|bottom|upper|lower|upward|downward|upside"
     r"|horizontal|vertical|diagonal|direction|orient|coordinate|mirror|rotat).*|.*clockwise"
     r"|up|down|above|below|under|underneath|beneath|front|behind|facing|faces|heading|bearing"
-    r"|azimuth|angle|degrees|clock|rows?|columns?|quadrants?|where|[xy]|[ns][ew]"
+    r"|azimuth|angle|degrees|clock|rows?|columns?|quadrants?|where|[xy]|[new]|[nsew]?[ns][ew]"
+    r"|way|points|pointing|sides?|lowest|higher|highest|foreground|background|bounding|cells?"
 )
 # Common in English questions, and not in the languages nearest to it.
 _ENGLISH = re.compile("the|there|what|which|how|many|does|this|it|any|picture")

@@ -69,7 +69,7 @@ class Extractor:
         spec = FeatureSpec(
             backbone=backbone,
             checkpoint=None if checkpoint is None else str(checkpoint),
-            weights=weights_digest(network),
+            weights=network.identity(),
             detector_weights=source.weights if isinstance(source, DetectedRegions) else None,
             settings=settings,
             size=network.size,
@@ -87,6 +87,10 @@ class Extractor:
         """A digest of everything but the picture that decides the features."""
         settings = replace(self.spec.settings, precision="auto")
         return digest(replace(self.spec, checkpoint=None, settings=settings), str(self.dtype))
+
+    def has_weights(self, stored: str) -> bool:
+        """Whether the backbone's are the ones of which a run stored this digest."""
+        return stored == self.spec.weights or _has_weights(self._backbone, stored)
 
     def region_versions(self, paths: Sequence[Path]) -> list[str]:
         """For each image, a digest of what the region files hold for it; empty without files."""
@@ -163,7 +167,7 @@ class Extractor:
         # whether its features were cached.
         with torch.random.fork_rng(devices=[]):
             backbone = load_backbone(self.spec.backbone, self.checkpoint, self.spec.size)
-        if weights_digest(backbone) != self.spec.weights:
+        if not _has_weights(backbone, self.spec.weights):
             raise _changed(f"backbone '{self.checkpoint or self.spec.backbone}'")
         return backbone
 
@@ -175,6 +179,11 @@ class Extractor:
         if isinstance(source, StoredRegions) and source.width != self.spec.region_width:
             raise _changed(f"the width of the regions in {source.files.source}")
         return source
+
+
+def _has_weights(backbone: Backbone, stored: str) -> bool:
+    """Format 1 has the digest of all weights, a transformer's resampled ones too."""
+    return stored == backbone.identity() or stored == weights_digest(backbone)
 
 
 def _absolute(path: str | Path) -> Path:

@@ -1,5 +1,6 @@
 """Any timm model as a function from images to maps."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from rsvqa_ext.errors import InputError
+from rsvqa_ext.features.digests import tensors_digest
 
 HEADS = ("head.", "fc_norm.")  # these come after the map, so a checkpoint may lack them
+POSITIONS = re.compile("pos_embed|rel_pos|relative_position")  # resampled to suit the size
 
 
 class TimmBackbone(nn.Module):
@@ -24,8 +27,18 @@ class TimmBackbone(nn.Module):
             self.model = _create(name, self.size, pretrained=checkpoint is None)
         if checkpoint is not None:
             _load_checkpoint(self.model, name, checkpoint)
+        self.checkpoint = checkpoint
         self.mean: tuple[float, ...] = tuple(self.model.pretrained_cfg["mean"])
         self.std: tuple[float, ...] = tuple(self.model.pretrained_cfg["std"])
+
+    def identity(self) -> str:
+        """A digest of the weights, but not of resampled ones: their last bits vary by processor."""
+        own = self.model.state_dict()
+        weights = [tensor for name, tensor in own.items() if not POSITIONS.search(name)]
+        if self.checkpoint is not None and len(weights) < len(own):
+            saved = timm.models.load_state_dict(str(self.checkpoint))
+            weights += [tensor for name, tensor in saved.items() if POSITIONS.search(name)]
+        return tensors_digest(weights)
 
     def forward(self, images: Tensor) -> Tensor:
         output: Tensor = self.model.forward_features(images)

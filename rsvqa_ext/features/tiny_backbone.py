@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rsvqa_ext.features.digests import weights_digest
+
 LEVELS = 4  # of each of red, green and blue
 STRIDE = 32
 SAMPLES = 8  # colours a side that stand for a cell
@@ -25,6 +27,9 @@ class TinyBackbone(nn.Module):
         super().__init__()
         self.size = size
         self.register_buffer("gains", torch.tensor([CONTRAST, POSITION]))  # part of its identity
+
+    def identity(self) -> str:
+        return weights_digest(self)
 
     def forward(self, images: Tensor) -> Tensor:
         rows, columns = (max(1, side // STRIDE) for side in self.size)

@@ -31,7 +31,6 @@ class Counter(nn.Module):
     """Cuts a question into two phrases, counts each over the map, and answers from the counts."""
 
     edges: Tensor
-    order: Tensor
 
     def __init__(self, sizes: Sizes, *, image: bool = True) -> None:
         super().__init__()
@@ -43,7 +42,7 @@ class Counter(nn.Module):
         self.operations = Linear(WIDTH, OPERATIONS)
         self.answer = Linear(OPERATIONS * (3 * EDGES + 1), sizes.answers, bias=False)
         self.register_buffer("edges", torch.linspace(-REACH, REACH, EDGES), persistent=False)
-        self.register_buffer("order", _order(sizes), persistent=False)
+        self.order = Order(sizes)
 
     def forward(self, batch: Batch) -> Tensor:
         real = within(batch.lengths, batch.tokens.shape[1])[..., None]
@@ -59,7 +58,7 @@ class Counter(nn.Module):
         logits = self.answer((operations[:, :, None] * bins[:, None]).flatten(1))
         # An ordinal model: a larger count favours larger amounts. It also settles which way the
         # counts run, where a density that had learned to count absence would fit worse.
-        ordered: Tensor = logits + counts[:, 1:] * self.order
+        ordered: Tensor = logits + counts[:, 1:] * self.order()
         return ordered
 
 
@@ -79,15 +78,21 @@ class Density(nn.Module):
         return log_density.logsumexp(2) - math.log(cells.shape[1])
 
 
-def _order(sizes: Sizes) -> Tensor:
+class Order(nn.Module):
     """The logs of the answers' amounts, spread from -2 to 2, and 0 for any other answer."""
-    logs = {
-        answer: math.log1p(min(amount, LARGEST_AMOUNT))
-        for answer, amount in enumerate(sizes.amounts)
-        if amount is not None
-    }
-    low, high = min(logs.values(), default=0), max(logs.values(), default=0)
-    spread = {
-        answer: 4 * (log - low) / (high - low) - 2 for answer, log in logs.items() if high > low
-    }
-    return torch.tensor([spread.get(answer, 0.0) for answer in range(sizes.answers)])
+
+    logs: Tensor
+    ends: Tensor
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        amounts = sizes.amounts or (None,) * sizes.answers
+        logs = [math.nan if a is None else math.log1p(min(a, LARGEST_AMOUNT)) for a in amounts]
+        known = [log for log in logs if not math.isnan(log)] or [0.0]
+        self.register_buffer("logs", torch.tensor(logs), persistent=False)
+        # Saved with the weights, so that a run which adds answers leaves the old ones in place.
+        self.register_buffer("ends", torch.tensor([min(known), max(known)]))
+
+    def forward(self) -> Tensor:
+        low, high = self.ends.unbind()
+        return (4 * (self.logs - low) / (high - low) - 2).nan_to_num(0, 0, 0).clamp(-4, 4)

@@ -79,6 +79,13 @@ def flatten(table: Settings, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def settings_in_force(recipe: Recipe) -> dict[str, Any]:
+    """By dotted key, without those of the architecture that it does not use."""
+    unused = "model.easy2hard." if recipe.model.architecture == "jgrcan" else "model.jgrcan."
+    settings = flatten(msgspec.to_builtins(recipe))
+    return {key: value for key, value in settings.items() if not key.startswith(unused)}
+
+
 def _plain(value: Any) -> Any:
     """NumPy's numbers and arrays, such as a percentile or a swept rate, as Python's."""
     if isinstance(value, list | tuple):

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from rsvqa_ext.data import DataSettings, Pixels, Questions
-from rsvqa_ext.data.views import VIEWS, automatic_views
+from rsvqa_ext.data import DataSettings, Pixels
+from rsvqa_ext.data.views import VIEWS
 from rsvqa_ext.features import FeatureSettings
 from rsvqa_ext.models import ModelSettings
 
@@ -70,12 +70,6 @@ class Recipe(DataSettings, frozen=True, kw_only=True, forbid_unknown_fields=True
             raise ValueError("regions from files cannot be flipped or turned; set views to 1")
         if self.fold > (self.folds or 1):
             raise ValueError(f"there is no fold {self.fold}; set folds to the number of folds")
-
-    def views_of(self, training: Questions) -> int:
-        """How many views of each training image there are, the image itself included."""
-        if self.views != "auto":
-            return self.views
-        return 1 if self.features.regions == "files" else automatic_views(training)
 
     @property
     def pixels(self) -> Pixels:

@@ -58,7 +58,8 @@ class Learner:
         self._turns = ~names_direction(feed.questions) if feed.cache.views > 1 else None
         self._forward = model
         # Each of a model's opinions has its own loss, and by that its own weights.
-        self._opinions = 2 if type(model) is EasyToHard and model.counter is not None else 1
+        counts = type(model).forward is EasyToHard.forward and model.counter is not None
+        self._opinions = 2 if counts else 1
         if processes.count > 1:
             unsure = manifest.own_model is not None
             self._forward = DistributedDataParallel(model, find_unused_parameters=unsure)

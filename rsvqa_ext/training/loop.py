@@ -108,11 +108,12 @@ def _validated(epoch: Epoch, manifest: Manifest, learner: Learner, val: Feed) ->
 
 
 def _opening(manifest: Manifest, learner: Learner, val: Feed | None) -> str:
-    data, processes = manifest.data, learner.processes
+    data, processes, views = manifest.data, learner.processes, learner.feed.cache.views
     size = sum(parameter.numel() for parameter in learner.optimiser.parameters.values())
     return (
         f"Training {size:,} parameters on {data.questions:,} questions about {data.images:,} "
         f"images ({data.name}), with {len(manifest.answers):,} answers"
+        + (f", {views} views of each image" if views > 1 else "")
         + ("" if val is None else f" and {len(val):,} validation questions")
         + f"; batches of {learner.batch_size}, {processes.device}, "
         + str(learner.dtype).removeprefix("torch.")

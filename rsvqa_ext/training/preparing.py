@@ -24,6 +24,7 @@ from rsvqa_ext.data import (
     summarise_pictures,
 )
 from rsvqa_ext.data.splitting import draw_fraction
+from rsvqa_ext.data.views import VIEWS, automatic_views
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.features import Extractor, FeatureCache, TextEncoder
 from rsvqa_ext.inference.devices import choose_device
@@ -65,6 +66,16 @@ class Material:
     @property
     def parts(self) -> list[Questions]:
         return [self.train] if self.val is None else [self.train, self.val]
+
+    def views(self, recipe: Recipe) -> int:
+        """How many views of each training image there are, the image itself included."""
+        if recipe.views != "auto":
+            return recipe.views
+        blind = recipe.model.architecture == "easy2hard" and not recipe.model.easy2hard.image
+        if blind or recipe.features.regions == "files" or self.dataset.name == "vqa-v2":
+            return 1
+        # A quarter turn would squeeze a native size that is not square.
+        return min(automatic_views(self.train), 4 if recipe.features.size == "native" else VIEWS)
 
     @cached_property
     def images(self) -> list[str]:
@@ -159,14 +170,19 @@ def extract(
     reporter.note(*summarise_pictures(sample_pictures(questions.images, resolved.pixels)).remarks())
     extractor = new_extractor(resolved, questions, own_device(choose_device(device)))
     cache = cache_features(extractor, questions, resolved.pixels, reporter)
-    if split in ("all", *resolved.train_splits) and (train := _training(dataset, resolved)):
-        cache_features(extractor, train, resolved.pixels, reporter, resolved.views_of(train))
+    if split in ("all", *resolved.train_splits) and resolved.views != 1:
+        _extract_views(dataset, resolved, extractor, reporter)
     return cache
 
 
-def _training(dataset: Dataset, recipe: Recipe) -> Questions | None:
-    """None for data that can only be asked about, such as a table without answers."""
+def _extract_views(
+    dataset: Dataset, recipe: Recipe, extractor: Extractor, reporter: Reporter
+) -> None:
     try:
-        return Material.read(dataset, recipe).train
-    except InputError:
-        return None
+        material = Material.read(dataset, recipe)
+    except InputError as error:  # such as a table without answers, which can only be asked about
+        reporter.note(f"no views are extracted, since this cannot be trained on: {error}")
+        return
+    views = material.views(recipe)
+    if added := cache_features(extractor, material.train, recipe.pixels, reporter, views).extracted:
+        reporter.say(f"Extracted {added:,} flipped or turned views of the training images")

@@ -1,11 +1,10 @@
 """What may differ between a stopped run and its continuation."""
 
-import msgspec
 from msgspec.structs import replace
 
 from rsvqa_ext.errors import InputError
 from rsvqa_ext.runs import Manifest, Recipe, Run
-from rsvqa_ext.runs.loading import flatten
+from rsvqa_ext.runs.loading import settings_in_force
 from rsvqa_ext.training.preparing import Material
 
 CHANGEABLE = (
@@ -24,11 +23,11 @@ def continued_recipe(run: Run, stored: Recipe, wanted: Recipe) -> Recipe:
     if wanted.curriculum.warmup is None and wanted.warmup != stored.warmup:
         wanted = replace(wanted, curriculum=replace(wanted.curriculum, warmup=stored.warmup))
     old, new = (
-        flatten(msgspec.to_builtins(recipe)) | {"curriculum.warmup": recipe.warmup}
+        settings_in_force(recipe) | {"curriculum.warmup": recipe.warmup}
         for recipe in (stored, wanted)
     )
     for key, value in new.items():
-        if value != old[key] and key not in CHANGEABLE:
+        if value != old.get(key, value) and key not in CHANGEABLE:
             raise InputError(
                 f"{run.path} was started with {key} = {old[key]!r}, not {value!r}; --resume needs "
                 f"no settings, and can change only {', '.join(CHANGEABLE)}"

@@ -63,7 +63,7 @@ class Trainer:
             check_epochs(self.run, manifest.recipe, len(done))
             check_learner(manifest, processes)
             inherited = set() if stored else inherited_images(manifest.recipe)
-            model = self._model(manifest, state).to(processes.device)
+            model = self._model(manifest, state, extractor).to(processes.device)
             train, *others = _feeds(manifest, material, extractor, processes, reporter)
             val = others[0] if others else None
             del extractor  # with its backbone
@@ -114,7 +114,7 @@ class Trainer:
         manifest = continued_manifest(self.run, stored, recipe, material)
         return material, manifest, Extractor(stored.features, device, self.run.checkpoint(stored))
 
-    def _model(self, manifest: Manifest, state: State | None) -> nn.Module:
+    def _model(self, manifest: Manifest, state: State | None, extractor: Extractor) -> nn.Module:
         recipe = manifest.recipe
         torch.manual_seed(recipe.seed)
         model = manifest.new_model(self._factory)
@@ -123,7 +123,7 @@ class Trainer:
             return model
         load_pretrained(model, recipe.model.question, manifest.vocabulary)
         if recipe.start_from is not None:
-            start_from(Run(recipe.start_from), model, manifest)
+            start_from(Run(recipe.start_from), model, manifest, extractor)
         return model
 
 
@@ -136,7 +136,7 @@ def _feeds(
 ) -> list[Feed]:
     recipe, feeds = manifest.recipe, []
     for questions in material.parts:
-        views = recipe.views_of(questions) if questions is material.train else 1
+        views = material.views(recipe) if questions is material.train else 1
         cache = cache_features(extractor, questions, recipe.pixels, reporter, views)
         feeds.append(feed := Feed(manifest, questions, cache, processes.device))
         if feed.fits_device():

@@ -4,7 +4,9 @@ import torch
 from torch import nn
 
 from rsvqa_ext.errors import InputError
+from rsvqa_ext.features import Extractor
 from rsvqa_ext.runs import Manifest, Recipe, Run
+from rsvqa_ext.runs.loading import settings_in_force
 
 
 def inherited_images(recipe: Recipe) -> set[str]:
@@ -13,15 +15,19 @@ def inherited_images(recipe: Recipe) -> set[str]:
 
 
 @torch.no_grad()
-def start_from(run: Run, model: nn.Module, manifest: Manifest) -> None:
+def start_from(run: Run, model: nn.Module, manifest: Manifest, extractor: Extractor) -> None:
     """Copy `run`'s best weights into `model`. Rows for new words and answers stay fresh."""
     earlier, weights, own = run.manifest(), run.weights(), model.state_dict()
     advice = "train with that run's recipe and model settings"
-    if earlier.features.weights != manifest.features.weights:
+    if not extractor.has_weights(earlier.features.weights):
         raise InputError(
             f"start_from: {run.path} learned the features of other backbone weights "
             f"({earlier.features.checkpoint or earlier.features.backbone}); {advice}"
         )
+    theirs, ours = (settings_in_force(one.recipe) for one in (earlier, manifest))
+    for key in ("model.easy2hard.key_norm", "model.easy2hard.mixed_gain"):  # no weight shows these
+        if key in theirs.keys() & ours.keys() and theirs[key] != ours[key]:
+            raise InputError(f"start_from: {run.path} has {key} = {theirs[key]!r}; {advice}")
     if odd := sorted(weights.keys() ^ own.keys()):
         raise InputError(f"start_from: only one of the two models has '{odd[0]}'; {advice}")
     before, after = earlier.sizes, manifest.sizes

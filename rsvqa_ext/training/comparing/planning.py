@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from rsvqa_ext.data import Dataset, DataSettings, Questions, image_digests, open_data
@@ -14,7 +13,7 @@ from rsvqa_ext.errors import InputError
 from rsvqa_ext.inference.answerer import Location
 from rsvqa_ext.inference.splits import HELD_OUT, split_or_fold
 from rsvqa_ext.runs import Recipe, Run, load_recipe, parse_settings
-from rsvqa_ext.runs.loading import flatten
+from rsvqa_ext.runs.loading import settings_in_force
 from rsvqa_ext.training.preparing import Material, questions_digest, recipe_for
 from rsvqa_ext.training.transfer import inherited_images
 
@@ -124,9 +123,9 @@ def _check_stored(run: Run, recipe: Recipe, material: Material) -> None:
         run.check_vacant()
         return
     stored, advice = run.manifest(), "choose another --out, or delete that run"
-    old, new = (flatten(msgspec.to_builtins(one)) for one in (stored.recipe, recipe))
+    old, new = (settings_in_force(one) for one in (stored.recipe, recipe))
     for key, value in new.items():
-        if value != old[key]:
+        if value != old.get(key, value):
             raise InputError(f"{run.path} has {key} = {old[key]!r}, not {value!r}; {advice}")
     if stored.data.digest != material.digest:
         raise InputError(f"{run.path} was trained on other questions, answers or images; {advice}")
