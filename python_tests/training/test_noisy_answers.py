@@ -38,6 +38,7 @@ def test_a_corrupted_fifth_of_the_answers_weighs_less_than_the_rest(tmp_path, mo
         return (clean.mean() - wrong.mean()) / error
 
     first, last = outcomes[0].weights, outcomes[-1].weights
+    print(f"corrupted {last[corrupted].mean():.3f}, others {last[~corrupted].mean():.3f}")
     assert abs(gap(first)) < 3  # The prior cannot tell them apart.
     assert gap(last) > 5
     assert all(gap(last, types == kind) > 3 for kind in ("presence", "count", "rural_urban"))
