@@ -26,8 +26,8 @@ QUESTIONS = ["Is it a rural or an urban area?", "Is there a pond?", "How many fo
 MOST_GIGABYTES, LEAST_SHARE = 2.0, 0.8
 
 
-def prepare(folder: Path, side: int, bits: int, recipe: str, backbone: str | None) -> None:
-    """Write the scene, 10 m in UTM and compressed, and train the recipe for a moment."""
+def prepare(folder: Path, side: int, bits: int, backbone: str) -> None:
+    """Write the scene, 10 m in UTM and compressed, and train the default recipe for a moment."""
     import numpy as np
     import rasterio
     from rasterio.transform import from_origin
@@ -57,11 +57,8 @@ def prepare(folder: Path, side: int, bits: int, recipe: str, backbone: str | Non
         for number, scene in enumerate(scenes[:TRAINING_TILES]):
             write(name := f"{number}.tif", TILE, number)
             table.writerows([name, *fact, "train"] for fact in generated.ask_about(scene, random))
-    settings = {"epochs": 1, "val_split": None, "range": (0, WHITE[bits])}
-    settings |= {"backbone": backbone} if backbone else {}
-    Trainer(
-        folder / "questions.csv", out=folder / "run", recipe=recipe, settings=settings, quiet=True
-    ).fit()
+    settings = {"backbone": backbone, "epochs": 1, "val_split": None, "range": (0, WHITE[bits])}
+    Trainer(folder / "questions.csv", out=folder / "run", settings=settings, quiet=True).fit()
 
 
 def backbone_speed(run: Path, seconds: float = 6) -> float:
@@ -113,8 +110,7 @@ def map_scene(folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--recipe", default="easy2hard")
-    parser.add_argument("--backbone", help="in place of the recipe's")
+    parser.add_argument("--backbone", default="vit_small_patch14_dinov2.lvd142m")
     parser.add_argument("--side", type=int, default=10_980)
     parser.add_argument("--bits", type=int, choices=WHITE, default=16)
     options = parser.parse_args()
@@ -123,8 +119,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, worker:
         folder = Path(name)
         os.environ["RSVQA_CACHE"] = str(folder / "cache")
-        chosen = options.side, options.bits, options.recipe, options.backbone
-        worker.submit(prepare, folder, *chosen).result()
+        worker.submit(prepare, folder, options.side, options.bits, options.backbone).result()
         before = worker.submit(backbone_speed, folder / "run").result()
         record = map_scene(folder)
         alone = (before + worker.submit(backbone_speed, folder / "run").result()) / 2

@@ -31,7 +31,9 @@ def test_padding_and_capture_do_not_change_training(tmp_path, device, recipe, pa
         cases.assert_alike(padded, cases.train(tmp_path / "plain", cases.STEADY, **options))
 
 
-def test_padding_leaves_few_shapes_to_capture(tmp_path):
+# With views, a batch may hold an image twice: turned, and plain for questions about directions.
+@pytest.mark.parametrize(("views", "counts"), [(1, (8, 16)), (8, (16, 32))])
+def test_padding_leaves_few_shapes_to_capture(tmp_path, views, counts):
     shapes = set()
 
     class Watched(cases.Table):
@@ -40,9 +42,9 @@ def test_padding_leaves_few_shapes_to_capture(tmp_path):
             return super().forward(batch)
 
     settings = {"scenes": 30, "cuda_graph": True, "questions_per_image": 5, "val_split": None}
-    cases.train(tmp_path, settings, model=Watched)
+    cases.train(tmp_path, settings | {"views": views}, model=Watched)
     assert shapes
-    assert shapes <= {(images, 50, words) for images in (8, 16, 32) for words in (8, 16)}
+    assert shapes <= {(images, 50, words) for images in counts for words in (8, 16)}
 
 
 @pytest.mark.parametrize("device", DEVICES)

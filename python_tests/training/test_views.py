@@ -61,6 +61,8 @@ def test_the_views_are_the_picture_and_pillows_seven_transpositions(height, widt
         ("How does the runway lie?", "Horizontal", True),
         ("Which way does the ship point?", "NNE", True),
         ("How does the ship lie?", "W", True),
+        ("How does the ship lie?", "S", True),
+        ("What's in the image?", "a pond", False),
         ("In which corner is the pond?", "NW", True),
         ("Is there a road next to a building?", "yes", False),
         ("How many desktops and uplands are there?", "?", False),

@@ -21,6 +21,7 @@ _DIRECTION = re.compile(
     r"|azimuth|angle|degrees|clock|rows?|columns?|quadrants?|where|[xy]|[new]|[nsew]?[ns][ew]"
     r"|way|points|pointing|sides?|lowest|higher|highest|foreground|background|bounding|cells?"
 )
+_DIRECTION_ANSWER = re.compile(f"{_DIRECTION.pattern}|s")  # in a question, "s" ends "what's"
 # Common in English questions, and not in the languages nearest to it.
 _ENGLISH = re.compile("the|there|what|which|how|many|does|this|it|any|picture")
 
@@ -44,7 +45,7 @@ def names_direction(questions: Questions) -> NDArray[np.bool_]:
     """For each question, whether it or one of its answers could change with the view."""
     named = _holds(questions.text, _DIRECTION)
     if questions.answers is not None:
-        named |= _holds(questions.answers, _DIRECTION).any(1)
+        named |= _holds(questions.answers, _DIRECTION_ANSWER).any(1)
     return named
 
 

@@ -29,7 +29,7 @@ class EasyToHardSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unkno
     readout: Literal["mean", "flatten"] = "mean"
     visual_norm: bool = True  # a layer norm before the visual tanh; the paper has none
     # Multiplies what CGA's query and CST's locator read. The paper's 1 leaves it a vector of about
-    # unit length, too faint to move either in a short run.
+    # unit length, too faint to move the crops in a short run.
     mixed_gain: Annotated[float, msgspec.Meta(gt=0, le=1e3)] = 1.0
     # Without it, attention is as sharp as the backbone's values are large, and can stick to a cell.
     key_norm: bool = False
